@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <array>
+#include <type_traits>
+
+#include "base/error.h"
+#include "base/tensor_view.h"
+#include "runtime/cuda_device.cuh"
+
+namespace twinllm::kernels::cuda {
+
+using runtime::check_cuda;
+using runtime::DeviceGuard;
+using runtime::gpu_facts;
+
+/// Lets the next kernel on the stream start; it then blocks in `wait_for_previous_kernel`.
+__device__ __forceinline__ void allow_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Every kernel given to `launch` calls this before it reads what an earlier kernel may write, or
+/// writes anything. At least one of its blocks must, or the chain of waits breaks.
+__device__ __forceinline__ void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+struct LaunchShape {
+  dim3 grid;
+  dim3 block;
+  size_t shared_bytes = 0;
+  /// Blocks along x that form a cluster.
+  unsigned cluster = 1;
+  /// Whether the kernel may start before the previous one has ended.
+  bool early = true;
+};
+
+/// Queues `kernel` on the device and stream of `where`.
+template <typename... Params>
+void launch(void (*kernel)(Params...), const LaunchShape& shape, const TensorView& where,
+            const std::type_identity_t<Params>&... params) {
+  const DeviceGuard guard(where.device);
+  if (shape.shared_bytes > 0) {
+    check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                    static_cast<int>(shape.shared_bytes)),
+               "reserving shared memory");
+  }
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  // Code compiled for an older architecture has no wait in it, whatever card it runs on.
+  if (shape.early && gpu_facts(where.device).code_arch >= 90) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (shape.cluster > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {shape.cluster, 1, 1};
+  }
+  const cudaLaunchConfig_t config{shape.grid,         shape.block,
+                                  shape.shared_bytes, static_cast<cudaStream_t>(where.stream),
+                                  attributes.data(),  count};
+  check_cuda(cudaLaunchKernelEx(&config, kernel, params...), "launching a kernel");
+}
+
+/// Calls `function.operator()<T>()` with the CUDA type of a 16-bit floating type.
+template <typename Function>
+void dispatch_16_bit(DataType dtype, Function&& function) {
+  if (dtype == DataType::kBf16) {
+    function.template operator()<__nv_bfloat16>();
+  } else {
+    function.template operator()<__half>();
+  }
+}
+
+template <typename Function>
+void dispatch_floating(DataType dtype, Function&& function) {
+  if (dtype == DataType::kFloat) {
+    function.template operator()<float>();
+  } else {
+    dispatch_16_bit(dtype, function);
+  }
+}
+
+/// Whether every row of `tensor` starts on a 16-byte boundary and is a whole number of 16 bytes.
+inline bool has_aligned_rows(const TensorView& tensor) {
+  const int64_t size = size_of(tensor.dtype);
+  return reinterpret_cast<uintptr_t>(tensor.data) % 16 == 0 &&
+         tensor.shape[tensor.ndim - 1] * size % 16 == 0 &&
+         (tensor.ndim == 1 || tensor.strides[0] * size % 16 == 0);
+}
+
+}  // namespace twinllm::kernels::cuda

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+
+#include "base/tensor_view.h"
+
+namespace twinllm::kernels {
+
+/// `x @ weight.T + bias` with its neighbours fused in, summed in float32. Right for any number of
+/// rows, and faster than torch up to `linear_row_limit`. `out` must not overlap `x`.
+struct LinearArgs {
+  TensorView out;                  // [rows, n]
+  TensorView x;                    // [rows, k]
+  TensorView weight;               // [n, k], or [2 * n, k] when gated.
+  std::optional<TensorView> bias;  // One value for each row of `weight`.
+  /// Divides each row of `x` by its root mean square first. The norm's gain belongs in `weight`.
+  std::optional<float> norm_eps;
+  /// The product is a gate followed by an up, and the result is `silu(gate) * up`.
+  bool gated = false;
+  /// Adds the result to `out`, as for a residual connection.
+  bool accumulate = false;
+  /// Promises that no work still queued on the stream writes `weight`, so that a GPU may fetch it
+  /// while the kernel before this one runs.
+  bool prefetch = false;
+};
+
+void linear(const LinearArgs& args);
+/// The most rows for which `linear` is expected to beat torch's product with this weight.
+int64_t linear_row_limit(const TensorView& weight);
+
+namespace cpu {
+void linear(const LinearArgs& args);
+int64_t linear_row_limit(const TensorView& weight);
+}  // namespace cpu
+namespace cuda {
+void linear(const LinearArgs& args);
+int64_t linear_row_limit(const TensorView& weight);
+}  // namespace cuda
+
+}  // namespace twinllm::kernels

@@ -1,0 +1,66 @@
+#include <array>
+#include <mutex>
+
+#include "base/error.h"
+#include "runtime/cuda_device.cuh"
+
+namespace twinllm::runtime {
+namespace {
+
+constexpr int kMaxDevices = 64;
+
+// Never launched: its attributes tell which of the compiled architectures the driver picked.
+__global__ void probe_kernel() {}
+
+GpuFacts read_facts(Device device) {
+  const DeviceGuard guard(device);
+  const auto attribute = [&](cudaDeviceAttr name) {
+    int value = 0;
+    check_cuda(cudaDeviceGetAttribute(&value, name, device.cuda_index), "querying the GPU");
+    return value;
+  };
+  cudaFuncAttributes probe{};
+  check_cuda(cudaFuncGetAttributes(&probe, probe_kernel), "loading kernels for this GPU");
+  return {.num_multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
+          .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+          .code_arch = probe.ptxVersion};
+}
+
+}  // namespace
+
+void check_cuda(cudaError_t status, const char* action) {
+  if (status == cudaSuccess) {
+    return;
+  }
+  cudaGetLastError();  // Clears the error, so that it is not reported again by a later call.
+  if (status == cudaErrorMemoryAllocation) {
+    fail<OutOfMemory>("CUDA ran out of memory while ", action);
+  }
+  fail<std::runtime_error>("CUDA failed while ", action, ": ", cudaGetErrorString(status));
+}
+
+DeviceGuard::DeviceGuard(Device device) {
+  int current = 0;
+  check_cuda(cudaGetDevice(&current), "finding the current GPU");
+  if (current != device.cuda_index) {
+    check_cuda(cudaSetDevice(device.cuda_index), "selecting a GPU");
+    previous_ = current;
+  }
+}
+
+DeviceGuard::~DeviceGuard() {
+  if (previous_ >= 0) {
+    cudaSetDevice(previous_);
+  }
+}
+
+const GpuFacts& gpu_facts(Device device) {
+  static std::array<GpuFacts, kMaxDevices> facts;
+  static std::array<std::once_flag, kMaxDevices> known;
+  const int index = device.cuda_index;
+  require(index >= 0 && index < kMaxDevices, device, " is not a GPU");
+  std::call_once(known[index], [&] { facts[index] = read_facts(device); });
+  return facts[index];
+}
+
+}  // namespace twinllm::runtime

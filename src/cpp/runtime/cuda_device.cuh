@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "base/device.h"
+
+namespace twinllm::runtime {
+
+/// Throws, naming `action`, unless `status` is success.
+void check_cuda(cudaError_t status, const char* action);
+
+/// Makes a device current on this thread until the end of the scope.
+class DeviceGuard {
+ public:
+  explicit DeviceGuard(Device device);
+  ~DeviceGuard();
+  DeviceGuard(const DeviceGuard&) = delete;
+  DeviceGuard& operator=(const DeviceGuard&) = delete;
+
+ private:
+  int previous_ = -1;  // -1 when the device was current already.
+};
+
+struct GpuFacts {
+  int num_multiprocessors = 0;
+  /// The most shared memory that one block can be given.
+  int shared_bytes = 0;
+  /// The architecture that the code running on this card was compiled for, such as 80 or 90.
+  int code_arch = 0;
+};
+
+const GpuFacts& gpu_facts(Device device);
+
+}  // namespace twinllm::runtime
