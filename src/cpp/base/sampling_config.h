@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+
+namespace twinllm {
+
+/// The most tokens that one request may bias, and the most that `min_tokens` may hold back.
+inline constexpr int32_t kMaxBiasedTokens = 4096;
+inline constexpr int32_t kMaxReturnSequences = 16384;
+
+/// How a request picks its tokens. The settings apply in this order: `logit_bias` and
+/// `min_tokens`, the penalties, `temperature`, `min_p`, `top_k`, `top_p`.
+struct SamplingConfig {
+  /// 0 takes the likeliest token, the lowest id among equals.
+  double temperature = 1;
+  /// 0, or the size of the vocabulary and above, keeps every token. 1 is the same as temperature 0.
+  int32_t top_k = 0;
+  double top_p = 1;
+  double min_p = 0;
+  /// From 0 to 2**64 - 1. Without one, each sequence draws a fresh seed.
+  std::optional<uint64_t> seed;
+  /// End and stop ids cannot be sampled until the output has this many tokens.
+  int32_t min_tokens = 0;
+  /// Applies to the tokens of the prompt and the output; the other two to the output alone.
+  double repetition_penalty = 1;
+  double presence_penalty = 0;
+  double frequency_penalty = 0;
+  int32_t num_return_sequences = 1;
+  /// Token id to the amount added to its logit.
+  std::map<int32_t, double> logit_bias;
+
+  bool operator==(const SamplingConfig&) const = default;
+  void validate() const;
+};
+
+}  // namespace twinllm

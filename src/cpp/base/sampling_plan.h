@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "base/device.h"
+
+namespace twinllm {
+
+inline constexpr int32_t kMaxTopLogprobs = 20;
+inline constexpr int32_t kMaxVocabSize = 1 << 20;
+/// The sampler cuts a row of logits into segments of this many tokens.
+inline constexpr int32_t kSegmentTokens = 256;
+/// A word of a history is `token << kUseBits | uses`, where `uses` counts the token in the output
+/// and is 0 for a token of the prompt alone. A larger count goes on in further words.
+inline constexpr int32_t kUseBits = 11;
+inline constexpr int32_t kMaxUses = (1 << kUseBits) - 1;
+
+struct TokenLogprob {
+  int32_t token;
+  float logprob;
+};
+
+/// What the sampler leaves for one row. Only `token` is written unless logprobs were asked for.
+/// They are those of the raw logits, before any setting, and may be minus infinity.
+struct SampledToken {
+  int32_t token;
+  float logprob;
+  int32_t rank;  // 1 for the likeliest token; equal logits rank by id.
+  int32_t num_top;
+  TokenLogprob top[kMaxTopLogprobs];  // NOLINT(*-avoid-c-arrays): device code indexes it.
+};
+
+struct TokenBias {
+  int32_t token;
+  float bias;
+};
+
+enum class RowTask : int32_t { kNone, kScore, kGreedy, kDraw };  // NOLINT(performance-enum-size)
+
+/// What to do with one row of logits.
+struct alignas(16) PlannedRow {
+  RowTask task = RowTask::kNone;
+  int32_t top_logprobs = -1;  // -1 for no logprobs at all.
+  int32_t result = 0;         // In `SamplingPlan::results`.
+  int32_t slot = -1;          // In `SamplingPlan::last_tokens`; -1 for none.
+
+  uint64_t noise_key = 0;  // Stands for the seed, the sample and the position.
+  int32_t scored_token = 0;
+  /// 1 when the penalties must also count the token in `last_tokens[slot]`.
+  int32_t counts_last_token = 0;
+
+  float scale = 1;      // log2(e) / temperature.
+  float min_p_gap = 0;  // How far below the largest logit `min_p` reaches.
+  int32_t top_k = 0;    // 0, or below the size of the vocabulary.
+  float top_p = 1;
+
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  /// Two lists in `SamplingPlan::lists`, each sorted by token: `num_biases` of `TokenBias`, then
+  /// `num_history` words of history.
+  int32_t first_word = 0;
+  int32_t num_biases = 0;
+  int32_t num_history = 0;
+};
+
+/// A segment's largest logit, and the sum of its tokens' weights relative to that token's.
+struct alignas(8) SegmentSummary {
+  float max;
+  float mass;
+};
+
+/// How each row of a step's logits becomes a token. The pointers are valid on `device`.
+struct SamplingPlan {
+  Device device;
+  int32_t vocab_size = 0;
+  int32_t num_rows = 0;
+
+  const PlannedRow* rows = nullptr;  // [num_rows]
+  const int32_t* lists = nullptr;
+  int32_t* last_tokens = nullptr;
+  SampledToken* results = nullptr;
+  /// The GPU's workspace, [num_rows, 2, segments]: for sampling, then for logprobs.
+  SegmentSummary* summaries = nullptr;
+
+  /// Keeps the memory alive.
+  std::shared_ptr<void> owner;
+  /// Expires when the memory is given to another step; kernels refuse the plan from then on.
+  std::weak_ptr<void> lease;
+};
+
+}  // namespace twinllm

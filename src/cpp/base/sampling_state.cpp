@@ -1,0 +1,130 @@
+#include "base/sampling_state.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <random>
+
+#include "base/error.h"
+#include "base/sampling_noise.h"
+
+namespace twinllm {
+namespace {
+
+/// Temperatures below this count as 0, as in vLLM.
+constexpr double kMinTemperature = 1e-5;
+/// Settings are cut to this size, so that float32 arithmetic on them stays finite.
+constexpr double kLargest = 1e30;
+
+float narrow(double value) {
+  return static_cast<float>(std::clamp(value, -kLargest, kLargest));
+}
+
+uint64_t fresh_seed() {
+  // Not a seeded generator, which a forked process would repeat.
+  thread_local std::random_device source;
+  return std::uniform_int_distribution<uint64_t>()(source);
+}
+
+PlannedRow plan_settings(const SamplingConfig& config, int32_t vocab_size) {
+  PlannedRow row{
+      .task = RowTask::kGreedy,
+      .repetition_penalty = narrow(std::max(config.repetition_penalty, 1 / kLargest)),
+      .presence_penalty = narrow(config.presence_penalty),
+      .frequency_penalty = narrow(config.frequency_penalty),
+  };
+  if (config.temperature >= kMinTemperature && config.top_k != 1) {
+    const double temperature = narrow(config.temperature);
+    row.task = RowTask::kDraw;
+    row.scale = static_cast<float>(std::numbers::log2e / temperature);
+    row.min_p_gap = static_cast<float>(-temperature * std::log(config.min_p));
+    row.top_k = config.top_k < vocab_size ? config.top_k : 0;
+    row.top_p = static_cast<float>(config.top_p);
+  }
+  return row;
+}
+
+std::vector<TokenBias> list_biases(const SamplingConfig& config, int32_t vocab_size,
+                                   std::span<const int32_t> banned) {
+  std::map<int32_t, float> biases;
+  for (const auto& [token, bias] : config.logit_bias) {
+    require(token < vocab_size, "logit_bias holds the token id ", token,
+            ", outside the vocabulary of ", vocab_size);
+    biases[token] = narrow(bias);
+  }
+  require(std::ssize(banned) <= kMaxBiasedTokens, "min_tokens can hold back at most ",
+          kMaxBiasedTokens, " end and stop ids, got ", banned.size());
+  for (const int32_t token : banned) {
+    require(token >= 0 && token < vocab_size, "the end or stop id ", token,
+            " is outside the vocabulary of ", vocab_size);
+    biases[token] = -std::numeric_limits<float>::infinity();
+  }
+  std::vector<TokenBias> list;
+  list.reserve(biases.size());
+  for (const auto& [token, bias] : biases) {
+    list.push_back({token, bias});
+  }
+  return list;
+}
+
+std::vector<int32_t> prompt_history(std::span<const int32_t> prompt) {
+  std::vector<int32_t> words(prompt.size());
+  std::ranges::transform(prompt, words.begin(), [](int32_t token) { return token << kUseBits; });
+  std::ranges::sort(words);
+  words.erase(std::ranges::unique(words).begin(), words.end());
+  return words;
+}
+
+}  // namespace
+
+SamplingState::SamplingState(const SamplingConfig& config, int32_t vocab_size,
+                             std::span<const int32_t> prompt, std::span<const int32_t> end_ids,
+                             int32_t sample_index)
+    : prompt_len_(static_cast<int32_t>(prompt.size())),
+      min_tokens_(config.min_tokens),
+      penalized_(config.repetition_penalty != 1 || config.presence_penalty != 0 ||
+                 config.frequency_penalty != 0) {
+  config.validate();
+  settings_ = plan_settings(config, vocab_size);
+  if (settings_.task == RowTask::kDraw) {
+    stream_ = random_bits(random_bits(config.seed ? *config.seed : fresh_seed(), 0), sample_index);
+  }
+  biases_ = list_biases(config, vocab_size, {});
+  if (min_tokens_ > 0) {
+    biases_and_bans_ = list_biases(config, vocab_size, end_ids);
+  }
+  if (config.repetition_penalty != 1) {
+    history_ = prompt_history(prompt);
+  }
+}
+
+void SamplingState::append(int32_t token) {
+  ++output_len_;
+  if (!penalized_) {
+    return;
+  }
+  // Of a token's words only the first can have room, since a new one goes in front.
+  const int32_t unused = token << kUseBits;
+  const auto word = std::ranges::lower_bound(history_, unused);
+  if (word != history_.end() && *word < unused + kMaxUses) {
+    ++*word;
+  } else {
+    history_.insert(word, unused + 1);
+  }
+}
+
+PlannedRow SamplingState::next_row(bool token_in_flight) const {
+  PlannedRow row = settings_;
+  row.noise_key = random_bits(stream_, prompt_len_ + output_len_ + (token_in_flight ? 1 : 0));
+  row.counts_last_token = penalized_ && token_in_flight ? 1 : 0;
+  row.num_biases = static_cast<int32_t>(biases(token_in_flight).size());
+  row.num_history = static_cast<int32_t>(history_.size());
+  return row;
+}
+
+std::span<const TokenBias> SamplingState::biases(bool token_in_flight) const {
+  return output_len_ + (token_in_flight ? 1 : 0) < min_tokens_ ? biases_and_bans_ : biases_;
+}
+
+}  // namespace twinllm
