@@ -1,0 +1,1 @@
+"""Model definitions and the loading of their configs and weights."""

@@ -1,0 +1,136 @@
+"""What the decoder needs from a `config.json`, read without importing transformers."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from twinllm.models.rope import Rope
+
+_QWEN_DEFAULTS = {
+    "max_position_embeddings": 32768,
+    "num_key_value_heads": 32,
+    "sliding_window": 4096,
+    "max_window_layers": 28,
+}
+# For each model type, what transformers assumes when a config leaves a key out.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "llama": {"max_position_embeddings": 2048},
+    "mistral": {
+        "max_position_embeddings": 131072,
+        "num_key_value_heads": 8,
+        "sliding_window": 4096,
+    },
+    "qwen2": _QWEN_DEFAULTS,
+    "qwen3": _QWEN_DEFAULTS | {"head_dim": 128},
+}
+MODEL_TYPES = tuple(_DEFAULTS)
+
+
+class UnsupportedModelError(ValueError):
+    """The config asks for something that the decoder does not compute."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecoderConfig:
+    """The shape and options of a Llama, Mistral, Qwen2 or Qwen3 model."""
+
+    vocab_size: int
+    hidden_size: int
+    intermediate_size: int
+    num_heads: int
+    num_kv_heads: int
+    head_size: int
+    windows: tuple[int, ...]  # For each layer, the positions that a token sees; 0 for all.
+    norm_eps: float
+    rope: Rope
+    qkv_bias: bool
+    output_bias: bool
+    mlp_bias: bool
+    qk_norm: bool
+    tied_embeddings: bool
+
+    @property
+    def num_layers(self) -> int:
+        return len(self.windows)
+
+    @property
+    def max_positions(self) -> int:
+        return self.rope.max_positions
+
+    @classmethod
+    def from_dict(cls, given: Mapping[str, Any]) -> Self:
+        """Reads the content of a `config.json`."""
+        _refuse_unsupported(given)
+        kind = given["model_type"]
+        config = _DEFAULTS[kind] | dict(given)
+        hidden_size, num_heads = _size(config, "hidden_size"), _size(config, "num_attention_heads")
+        _size(config, "max_position_embeddings")
+        norm_eps = config.get("rms_norm_eps", 1e-6)
+        if not isinstance(norm_eps, int | float) or not 0 <= norm_eps < math.inf:
+            raise ValueError(f"rms_norm_eps must be a number from 0, not {norm_eps!r}")
+        attention_bias = kind in ("llama", "qwen3") and bool(config.get("attention_bias"))
+        return cls(
+            vocab_size=_size(config, "vocab_size"),
+            hidden_size=hidden_size,
+            intermediate_size=_size(config, "intermediate_size"),
+            num_heads=num_heads,
+            num_kv_heads=_size(config, "num_key_value_heads", num_heads),
+            head_size=_size(config, "head_dim", hidden_size // num_heads),
+            windows=_windows(config),
+            norm_eps=norm_eps,
+            rope=Rope(config),
+            qkv_bias=attention_bias or kind == "qwen2",
+            output_bias=attention_bias,
+            mlp_bias=kind == "llama" and bool(config.get("mlp_bias")),
+            qk_norm=kind == "qwen3",
+            tied_embeddings=bool(config.get("tie_word_embeddings")),
+        )
+
+
+def _refuse_unsupported(config: Mapping[str, Any]) -> None:
+    kind, architectures = config.get("model_type"), config.get("architectures") or []
+    if kind not in MODEL_TYPES:
+        raise UnsupportedModelError(
+            f"model_type {kind!r} (architectures {architectures}) is not supported; "
+            f"these are: {', '.join(MODEL_TYPES)}"
+        )
+    expected = f"{kind.capitalize()}ForCausalLM"
+    if architectures and expected.lower() not in (str(name).lower() for name in architectures):
+        raise UnsupportedModelError(
+            f"architectures {architectures} are not supported; a {kind} model must be {expected}"
+        )
+    if config.get("quantization_config"):
+        raise UnsupportedModelError(
+            f"quantization_config {config['quantization_config']} is not supported; "
+            "use the model's unquantized weights"
+        )
+    if (activation := config.get("hidden_act", "silu")) not in ("silu", "swish"):
+        raise UnsupportedModelError(f"hidden_act {activation!r} is not supported; only silu is")
+    if config.get("is_causal") is False:
+        raise UnsupportedModelError("is_causal false is not supported; attention must be causal")
+
+
+def _size(config: Mapping[str, Any], name: str, default: int | None = None) -> int:
+    value = default if config.get(name) is None else config[name]
+    if not isinstance(value, int) or value < 1:
+        raise ValueError(f"the model's config must give {name} as an integer from 1, not {value!r}")
+    return value
+
+
+def _windows(config: Mapping[str, Any]) -> tuple[int, ...]:
+    kind, layers = config["model_type"], _size(config, "num_hidden_layers")
+    slides = kind == "mistral" or (kind != "llama" and config.get("use_sliding_window"))
+    if not slides or config["sliding_window"] is None:
+        return (0,) * layers
+    window = _size(config, "sliding_window")
+    if (layer_types := config.get("layer_types")) is None:
+        first = 0 if kind == "mistral" else config["max_window_layers"]
+        return tuple(window if layer >= first else 0 for layer in range(layers))
+    by_type = {"full_attention": 0, "sliding_attention": window}
+    if len(layer_types) != layers or not by_type.keys() >= set(layer_types):
+        raise UnsupportedModelError(
+            f"layer_types must give one of {list(by_type)} for each of {layers} layers, "
+            f"not {layer_types}"
+        )
+    return tuple(by_type[layer_type] for layer_type in layer_types)

@@ -1,0 +1,68 @@
+"""The decoder of Llama, Mistral, Qwen2 and Qwen3: five fused calls a layer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from twinllm.bindings import kernels
+from twinllm.models.config import DecoderConfig
+from twinllm.models.linear import Linear
+from twinllm.models.model import Batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    qkv: Linear
+    q_norm: torch.Tensor | None
+    k_norm: torch.Tensor | None
+    window: int
+    output: Linear
+    gate_up: Linear
+    down: Linear
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoder:
+    """Kernels fetch weights ahead of their turn, so no write to one may be queued before a step."""
+
+    config: DecoderConfig
+    embedding: torch.Tensor
+    cos_sin: torch.Tensor
+    layers: Sequence[Layer]
+    final_norm: torch.Tensor
+    head: Linear
+
+    def __call__(self, batch: Batch, kv_caches: Sequence[torch.Tensor]) -> torch.Tensor:
+        config, plan, empty = self.config, batch.attention, self.embedding.new_empty
+        tokens, rows = len(batch.input_ids), len(batch.logit_rows)
+        hidden = empty(tokens, config.hidden_size)
+        qkv = empty(tokens, (config.num_heads + 2 * config.num_kv_heads) * config.head_size)
+        attended = empty(tokens, config.num_heads * config.head_size)
+        activated = empty(tokens, config.intermediate_size)
+
+        kernels.embedding(hidden, self.embedding, batch.input_ids)
+        for layer, kv_cache in zip(self.layers, kv_caches, strict=True):
+            layer.qkv(qkv, hidden)
+            kernels.attention(
+                attended,
+                qkv,
+                kv_cache,
+                plan,
+                scale=config.head_size**-0.5,
+                cos_sin=self.cos_sin,
+                q_norm=layer.q_norm,
+                k_norm=layer.k_norm,
+                norm_eps=config.norm_eps,
+                window=layer.window,
+                prefetch=True,
+            )
+            layer.output(hidden, attended, accumulate=True)
+            layer.gate_up(activated, hidden)
+            layer.down(hidden, activated, accumulate=True)
+
+        last, logits = empty(rows, config.hidden_size), empty(rows, config.vocab_size)
+        if rows:
+            kernels.rms_norm(last, hidden, self.final_norm, config.norm_eps, batch.logit_rows)
+            self.head(logits, last)
+        return logits

@@ -1,0 +1,55 @@
+"""A model's files, in a folder or on the Hugging Face hub."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+
+class ModelSource:
+    """Finds a model's files. From the hub it downloads only those that are asked for."""
+
+    def __init__(self, model: str | os.PathLike[str], revision: str | None = None) -> None:
+        self.name = os.fspath(model)
+        self._revision = revision
+        self._is_local = Path(self.name).expanduser().is_dir()
+        if self._is_local and revision is not None:
+            raise ValueError(f"revision {revision!r} needs a hub id, but {self.name} is a folder")
+        self.folder = Path(self.name).expanduser() if self._is_local else self._first_download()
+
+    def fetch(self, names: Sequence[str]) -> None:
+        """Makes those of the named files that the model has present in `folder`."""
+        if not self._is_local:
+            self._download(names)
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        """The object in a JSON file of `folder`; empty when there is no such file."""
+        path = self.folder / name
+        if not path.is_file():
+            return {}
+        try:
+            content = json.loads(path.read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{path} is not valid JSON: {error}") from None
+        if not isinstance(content, dict):
+            raise ValueError(f"{path} must hold a JSON object, not a {type(content).__name__}")
+        return content
+
+    def _first_download(self) -> Path:
+        try:
+            folder = self._download(["config.json", "generation_config.json"])
+        except (OSError, ValueError) as error:
+            raise FileNotFoundError(
+                f"{self.name!r} is not a folder, and the hub gave no model of that name: {error}"
+            ) from error
+        # A snapshot's folder is named after its commit, which keeps later files in step with these.
+        self._revision = folder.name
+        return folder
+
+    def _download(self, names: Sequence[str]) -> Path:
+        from huggingface_hub import snapshot_download
+
+        return Path(
+            snapshot_download(self.name, revision=self._revision, allow_patterns=list(names))
+        )
