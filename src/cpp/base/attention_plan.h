@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include "base/device.h"
 
@@ -32,6 +33,13 @@ struct Bucket {
   bool operator==(const Bucket&) const = default;
 };
 
+/// A sequence as the planner is told of it. `blocks` covers at least `kv_len` positions.
+struct SequenceBlocks {
+  int32_t query_len = 0;
+  int32_t kv_len = 0;
+  std::span<const int32_t> blocks;
+};
+
 /// One sequence of a step. Its new tokens are the last `query_len` of its `kv_len` positions.
 struct PlannedSequence {
   int32_t first_token;
@@ -40,17 +48,22 @@ struct PlannedSequence {
   int32_t first_block;  // Where its block table starts in `AttentionPlan::blocks`.
 };
 
+/// GPU work: a token whose attention was computed in pieces. Their softmax states are
+/// `[first_state, first_state + num_states)` in the workspace.
+struct alignas(16) MergeWork {
+  int32_t token;  // -1 for padding.
+  int32_t position;
+  int32_t first_state;
+  int32_t num_states;
+};
+
 /// GPU work: one token attends to the positions `[kv_begin, kv_end)`.
 struct alignas(16) RowWork {
-  int32_t token;  // -1 for padding.
+  /// With one state, this row is all of the token's attention and writes the output itself.
+  MergeWork whole;
   int32_t first_block;
   int32_t kv_begin;
   int32_t kv_end;
-  /// The token's softmax states are `[first_state, first_state + num_states)` in the workspace.
-  /// Tiles write the first ones and its `num_rows` rows the rest; the last row to end merges them.
-  int32_t first_state;
-  int32_t num_states;
-  int32_t num_rows;
   int32_t state;  // The one that this row writes.
 };
 
@@ -67,8 +80,9 @@ struct alignas(16) TileWork {
   int32_t max_position;
 };
 
-struct alignas(8) TileMember {
+struct TileMember {
   int32_t token;
+  int32_t position;
   int32_t first_state;
 };
 
@@ -93,12 +107,17 @@ struct AttentionPlan {
 
   const RowWork* rows = nullptr;
   int32_t num_rows = 0;
+  /// How many thread blocks should share one row and KV head, where a GPU has clusters.
+  int32_t row_cluster = 1;
   const TileWork* tiles = nullptr;
   int32_t num_tiles = 0;
   const TileMember* tile_members = nullptr;
+  /// Empty in a decode-only bucket, where the last of a token's rows to end merges them.
+  const MergeWork* merges = nullptr;
+  int32_t num_merges = 0;
 
   /// The workspace. Kernels leave the counters at zero.
-  int32_t* counters = nullptr;
+  int32_t* counters = nullptr;      // [state, head]
   float* state_log_sums = nullptr;  // [state, head], base 2.
   float* state_outputs = nullptr;   // [state, head, head_size]
 

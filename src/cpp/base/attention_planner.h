@@ -2,18 +2,12 @@
 
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "base/attention_plan.h"
+#include "base/attention_work.h"
+#include "base/shared_prefixes.h"
 
 namespace twinllm {
-
-/// A sequence as the planner is told of it. `blocks` covers at least `kv_len` positions.
-struct SequenceBlocks {
-  int32_t query_len = 0;
-  int32_t kv_len = 0;
-  std::span<const int32_t> blocks;
-};
 
 /// Turns the sequences of a step into the words of an `AttentionPlan`. Integers only: the caller
 /// owns the memory and moves the words to the device.
@@ -44,6 +38,9 @@ class AttentionPlanner {
  private:
   AttentionShape shape_;
   std::span<const SequenceBlocks> sequences_;
+  Bucket needed_;
+  SharedPrefixes shared_;
+  AttentionWork work_;
 };
 
 }  // namespace twinllm
