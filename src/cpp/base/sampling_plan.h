@@ -84,6 +84,11 @@ struct SamplingPlan {
   /// The GPU's workspace, [num_rows, 2, segments]: for sampling, then for logprobs.
   SegmentSummary* summaries = nullptr;
 
+  /// The plan was made without an executor: row `i` reports to `results[i]`, and all rows ask for
+  /// the same number of top logprobs.
+  bool standalone = false;
+  int32_t standalone_top_logprobs = 0;
+
   /// Keeps the memory alive.
   std::shared_ptr<void> owner;
   /// Expires when the memory is given to another step; kernels refuse the plan from then on.

@@ -24,8 +24,8 @@ int32_t* put(int32_t* out, std::span<const T> values) {
 
 }  // namespace
 
-SamplingPlanner::SamplingPlanner(int32_t vocab_size, int32_t max_seq_len)
-    : vocab_size_(vocab_size), max_seq_len_(max_seq_len) {
+SamplingPlanner::SamplingPlanner(int64_t vocab_size, int32_t max_seq_len)
+    : vocab_size_(static_cast<int32_t>(vocab_size)), max_seq_len_(max_seq_len) {
   require(vocab_size >= 1 && vocab_size <= kMaxVocabSize, "vocab_size must be from 1 to ",
           kMaxVocabSize, ", got ", vocab_size);
 }

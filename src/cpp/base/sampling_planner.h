@@ -40,7 +40,8 @@ struct SamplingMemory {
 /// same view, whatever their settings, so one CUDA graph serves them.
 class SamplingPlanner {
  public:
-  SamplingPlanner(int32_t vocab_size, int32_t max_seq_len);
+  /// `max_seq_len` matters to `max_words` alone.
+  SamplingPlanner(int64_t vocab_size, int32_t max_seq_len);
 
   /// The most words that `write` needs for `num_rows` rows, of which at most `num_sequences` have
   /// a `state`. It allows for penalties on full-length sequences, so most are never touched.
