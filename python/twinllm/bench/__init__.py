@@ -1,0 +1,1 @@
+"""Benchmarks of twinllm itself, which `twinllm bench` runs."""

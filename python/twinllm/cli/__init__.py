@@ -1,0 +1,20 @@
+"""The `twinllm` command. Each subcommand has a file, and imports what is slow only when run."""
+
+import typer
+
+from twinllm.cli.info import info
+
+app = typer.Typer(
+    help="Run, serve and measure language models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+bench = typer.Typer(help="Measure a part of twinllm on this machine.", no_args_is_help=True)
+
+app.command()(info)
+app.add_typer(bench, name="bench")
+
+
+def main() -> None:
+    app(prog_name="twinllm")

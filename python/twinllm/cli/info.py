@@ -1,0 +1,26 @@
+"""`twinllm info`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+import twinllm
+
+
+def info(
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show how the compiled module was built."""
+    build = twinllm.build_info()
+    if as_json:
+        print(json.dumps(build))
+        return
+    cuda = "none: this is a CPU-only build"
+    if build["cuda_version"] is not None:
+        cards = ", ".join(f"sm_{name}" for name in build["cuda_architectures"])
+        cuda = f"{build['cuda_version']} for {cards}"
+    print(f"twinllm   {build['version']}")
+    print(f"binding   {build['binding_type']} {build['binding_version']}")
+    print(f"compiler  {build['compiler']}")
+    print(f"CUDA      {cuda}")

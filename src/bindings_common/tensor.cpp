@@ -1,0 +1,56 @@
+#include "base/error.h"
+#include "bindings_common/api.h"
+
+namespace twinllm::bindings {
+namespace {
+
+using IntPair = std::pair<int32_t, int32_t>;
+
+const TensorView& view_of(const ExportedTensor& self) {
+  return self.tensor.view;
+}
+
+Object to_dlpack(const std::shared_ptr<ExportedTensor>& self, std::optional<intptr_t> /*stream*/,
+                 std::optional<IntPair> max_version, std::optional<IntPair> dl_device,
+                 std::optional<bool> copy) {
+  const Device device = view_of(*self).device;
+  if (copy.value_or(false) || (dl_device && dl_device != dlpack_device(device))) {
+    raise(PyExc_BufferError, concat("this tensor is only exported in place, on ", device));
+  }
+  return export_tensor(self, max_version && max_version->first >= 1);
+}
+
+Object shape_of(const ExportedTensor& self) {
+  const TensorView& view = view_of(self);
+  const Object sizes = dump(std::vector(view.shape.begin(), view.shape.begin() + view.ndim));
+  return Object::steal(PyList_AsTuple(sizes.get()));
+}
+
+void bind(Module& m) {
+  HandleClass<ExportedTensor>(m, "Tensor",
+                              "Memory of the runtime's. torch.from_dlpack and numpy.from_dlpack "
+                              "take it without a copy, and their results keep it alive.")
+      .property("shape", shape_of, "The size of each dimension.")
+      .property(
+          "dtype", [](const ExportedTensor& self) { return view_of(self).dtype; },
+          "The type of the items.")
+      .property(
+          "device", [](const ExportedTensor& self) { return concat(view_of(self).device); },
+          "Where the memory is, as torch spells it.")
+      .method("__dlpack__", to_dlpack, "A DLPack capsule for the memory.",
+              {arg("stream", std::nullopt), arg("max_version", std::nullopt),
+               arg("dl_device", std::nullopt), arg("copy", std::nullopt)})
+      .method(
+          "__dlpack_device__",
+          [](const ExportedTensor& self) { return dlpack_device(view_of(self).device); },
+          "DLPack's device type and device id.")
+      .method(
+          "__repr__",
+          [](const ExportedTensor& self) { return concat("<Tensor ", view_of(self), '>'); },
+          "Shows the type, the shape and the device.");
+}
+
+const Registration kRegistration("", bind);
+
+}  // namespace
+}  // namespace twinllm::bindings
