@@ -264,6 +264,20 @@ def test_a_token_does_not_depend_on_the_device_or_the_strides(device):
     assert torch.equal(strided.cpu(), wide[:, 3:])
 
 
+@pytest.mark.gpu
+def test_a_graph_samples_the_logits_of_each_replay():
+    logits, configs = torch.zeros(8, 3000, device="cuda"), mixed_configs(8)
+    plan = run(logits, configs)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        kernels.sample(logits, plan)
+    for seed in range(3):
+        fresh = random_logits(8, 3000, seed=seed)
+        logits.copy_(fresh)
+        graph.replay()
+        assert read(plan.tokens).tolist() == tokens_of(fresh, configs)
+
+
 def test_seeds_repeat_and_no_seed_does_not(device):
     row = torch.zeros(5000, device=device)
     for seed in (0, 2**64 - 1):

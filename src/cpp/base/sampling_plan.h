@@ -40,29 +40,28 @@ enum class RowTask : int32_t { kNone, kScore, kGreedy, kDraw };  // NOLINT(perfo
 
 /// What to do with one row of logits.
 struct alignas(16) PlannedRow {
+  // The pass over the logits waits for these, so they lie together.
   RowTask task = RowTask::kNone;
   int32_t top_logprobs = -1;  // -1 for no logprobs at all.
-  int32_t result = 0;         // In `SamplingPlan::results`.
+  float scale = 1;            // log2(e) / temperature.
   int32_t slot = -1;          // In `SamplingPlan::last_tokens`; -1 for none.
-
-  uint64_t noise_key = 0;  // Stands for the seed, the sample and the position.
-  int32_t scored_token = 0;
   /// 1 when the penalties must also count the token in `last_tokens[slot]`.
   int32_t counts_last_token = 0;
-
-  float scale = 1;      // log2(e) / temperature.
-  float min_p_gap = 0;  // How far below the largest logit `min_p` reaches.
-  int32_t top_k = 0;    // 0, or below the size of the vocabulary.
-  float top_p = 1;
-
-  float repetition_penalty = 1;
-  float presence_penalty = 0;
-  float frequency_penalty = 0;
   /// Two lists in `SamplingPlan::lists`, each sorted by token: `num_biases` of `TokenBias`, then
   /// `num_history` words of history.
   int32_t first_word = 0;
   int32_t num_biases = 0;
   int32_t num_history = 0;
+
+  uint64_t noise_key = 0;  // Stands for the seed, the sample and the position.
+  int32_t result = 0;      // In `SamplingPlan::results`.
+  int32_t scored_token = 0;
+  float min_p_gap = 0;  // How far below the largest logit `min_p` reaches.
+  int32_t top_k = 0;    // 0, or below the size of the vocabulary.
+  float top_p = 1;
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
 };
 
 /// A segment's largest logit, and the sum of its tokens' weights relative to that token's.

@@ -21,14 +21,17 @@ template <typename T>
 class BlockLogits {
  public:
   /// Copies `summaries` to `segments`, in shared memory.
-  __device__ BlockLogits(const T* row, int32_t vocab_size, const SegmentSummary* summaries,
-                         SegmentSummary* segments, BlockScratch& scratch)
-      : row_(row), vocab_size_(vocab_size), segments_(segments), scratch_(scratch) {
+  __device__ BlockLogits(const T* row, int32_t vocab_size, const Adjuster& adjuster,
+                         const SegmentSummary* summaries, SegmentSummary* segments,
+                         BlockScratch& scratch)
+      : row_(row),
+        vocab_size_(vocab_size),
+        adjuster_(adjuster),
+        segments_(segments),
+        scratch_(scratch) {
     for_each_index(num_segments(), [&](int32_t index) { segments[index] = summaries[index]; });
     __syncthreads();
   }
-
-  __device__ void adjust_with(const Adjuster& adjuster) { adjuster_ = adjuster; }
 
   __device__ int32_t vocab_size() const { return vocab_size_; }
   __device__ int32_t num_segments() const {

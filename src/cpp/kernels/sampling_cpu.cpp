@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <array>
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "base/rounding.h"
@@ -61,15 +63,20 @@ class ThreadLogits {
 
   template <typename Visit>
   void for_each_token(float floor, const Visit& visit) const {
+    std::array<int32_t, kSegmentTokens> offsets{};
     for (int32_t index = 0; index < num_segments(); ++index) {
       if (segments_[index].max <= floor) {
         continue;
       }
       const float* logits = start_of(index);
+      // Listed without a branch, which a floor in the middle of the logits would make a guess.
+      int32_t count = 0;
       for (int32_t offset = 0; offset < kSegmentTokens; ++offset) {
-        if (logits[offset] > floor) {
-          visit(logits[offset], index * kSegmentTokens + offset);
-        }
+        offsets[count] = offset;
+        count += static_cast<int32_t>(logits[offset] > floor);
+      }
+      for (const int32_t offset : std::span(offsets).first(count)) {
+        visit(logits[offset], index * kSegmentTokens + offset);
       }
     }
   }
@@ -86,13 +93,26 @@ class ThreadLogits {
   template <typename ForEach>
   float kth_largest(int32_t k, const ForEach& for_each) {
     candidates_.clear();
-    for_each([&](float value) { candidates_.push_back(value); });
-    const auto kth = candidates_.begin() + (k - 1);
-    std::ranges::nth_element(candidates_, kth, std::greater());
-    return *kth;
+    float kth = kMinusInfinity;
+    for_each([&](float value) {
+      if (value > kth) {
+        candidates_.push_back(value);
+        if (std::ssize(candidates_) == 2 * int64_t{k}) {
+          kth = keep_largest(k);
+        }
+      }
+    });
+    return keep_largest(k);
   }
 
  private:
+  /// Drops all but the `k` largest candidates, and returns the least of those.
+  float keep_largest(int32_t k) {
+    std::ranges::nth_element(candidates_, candidates_.begin() + (k - 1), std::greater());
+    candidates_.resize(k);
+    return candidates_.back();
+  }
+
   [[nodiscard]] const float* start_of(int64_t segment) const {
     return logits_.data() + segment * kSegmentTokens;
   }

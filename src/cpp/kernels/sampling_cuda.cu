@@ -81,8 +81,10 @@ __global__ void __launch_bounds__(kSummaryThreads)
     if (adjuster.row != nullptr) {
       run = adjust(run, first_token_of_run(segment), adjuster);
     }
-    summarize(run, row.task == RowTask::kDraw, row.scale,
-              params.adjusted_summaries(index) + segment);
+    if (row.task != RowTask::kScore) {
+      summarize(run, row.task == RowTask::kDraw, row.scale,
+                params.adjusted_summaries(index) + segment);
+    }
   }
 }
 
@@ -94,23 +96,22 @@ __global__ void __launch_bounds__(kMaxRowThreads) finish_rows(const SampleParams
   wait_for_previous_kernel();
   const uint32_t index = blockIdx.x;
   const PlannedRow row = params.rows[index];
-  // Before `row` is looked at, so that the two loads overlap.
-  BlockLogits<T> adjusted(params.row_logits(index), params.vocab_size,
-                          params.adjusted_summaries(index), segments, scratch);
   if (row.task == RowTask::kNone) {
     return;
   }
   int32_t token = row.scored_token;
   if (row.task != RowTask::kScore) {
-    adjusted.adjust_with(params.adjuster(index, row));
+    BlockLogits<T> adjusted(params.row_logits(index), params.vocab_size,
+                            params.adjuster(index, row), params.adjusted_summaries(index), segments,
+                            scratch);
     token = choose_token(adjusted, row);
   }
-  if (adjusted.is_leader()) {
+  if (threadIdx.x == 0) {
     publish(token, row, params.last_tokens, params.results);
   }
   if (row.top_logprobs >= 0) {
-    BlockLogits<T> raw(params.row_logits(index), params.vocab_size, params.raw_summaries(index),
-                       segments, scratch);
+    BlockLogits<T> raw(params.row_logits(index), params.vocab_size, Adjuster{},
+                       params.raw_summaries(index), segments, scratch);
     report_logprobs(raw, token, row.top_logprobs, params.results[row.result]);
   }
 }

@@ -209,14 +209,14 @@ TWINLLM_HOST_DEVICE void report_logprobs(Logits& logits, int32_t token, int32_t 
     return logit == kMasked ? kMinusInfinity : logit - top - log_mass;
   };
 
-  const uint64_t own = ranked(logits.at(token), token);
-  uint64_t likelier = 0;
-  logits.for_each_token(floor_under(value_of(own)), [&](float logit, int32_t other) {
-    likelier += ranked(logit, other) > own ? 1 : 0;
+  const float own = logits.at(token);
+  uint32_t count = 0;
+  logits.for_each_token(floor_under(own), [&](float logit, int32_t other) {
+    count += static_cast<uint32_t>(other < token ? logit >= own : logit > own);
   });
-  likelier = logits.sum(likelier);
+  const uint64_t likelier = logits.sum(count);
   if (logits.is_leader()) {
-    result.logprob = logprob(value_of(own));
+    result.logprob = logprob(own);
     result.rank = static_cast<int32_t>(likelier) + 1;
     result.num_top = num_top;
   }

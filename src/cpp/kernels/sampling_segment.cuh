@@ -31,6 +31,19 @@ __device__ __forceinline__ int32_t first_token_of_run(int32_t segment) {
   return segment * kSegmentTokens + lane_index() * kRunTokens;
 }
 
+/// For unaligned rows and the end of a row. Not inlined, which keeps the usual path's code short.
+template <typename T>
+__device__ __noinline__ PackedRun<T> gather_run(const T* first, int32_t count) {
+  T logits[kRunTokens];
+#pragma unroll
+  for (int i = 0; i < kRunTokens; ++i) {
+    logits[i] = i < count ? first[i] : T(kMinusInfinity);
+  }
+  PackedRun<T> packed;
+  memcpy(&packed, logits, sizeof(packed));
+  return packed;
+}
+
 template <typename T>
 __device__ __forceinline__ PackedRun<T> fetch_run(const T* row, int32_t vocab_size,
                                                   int32_t segment) {
@@ -38,14 +51,7 @@ __device__ __forceinline__ PackedRun<T> fetch_run(const T* row, int32_t vocab_si
   if (reinterpret_cast<uintptr_t>(row) % sizeof(uint4) == 0 && first + kRunTokens <= vocab_size) {
     return *reinterpret_cast<const PackedRun<T>*>(row + first);
   }
-  T logits[kRunTokens];
-#pragma unroll
-  for (int i = 0; i < kRunTokens; ++i) {
-    logits[i] = first + i < vocab_size ? row[first + i] : T(kMinusInfinity);
-  }
-  PackedRun<T> packed;
-  memcpy(&packed, logits, sizeof(packed));
-  return packed;
+  return gather_run(row + first, vocab_size - first);
 }
 
 template <typename T>
