@@ -16,7 +16,10 @@ endif()
 
 find_program(CMAKE_CUDA_COMPILER NAMES $ENV{CUDACXX} nvcc
              HINTS $ENV{CUDA_HOME}/bin PATHS /usr/local/cuda/bin)
-if(NOT CMAKE_CUDA_COMPILER)
+if(NOT CMAKE_CUDA_COMPILER AND NOT wanted STREQUAL "")
+  message(FATAL_ERROR "CUDA_ARCHITECTURES asks for ${wanted}, but nvcc was not found; put it on "
+                      "PATH or set CUDA_HOME")
+elseif(NOT CMAKE_CUDA_COMPILER)
   message(WARNING "twinllm: nvcc was not found, so this build is CPU-only")
   return()
 endif()

@@ -18,7 +18,6 @@ std::map<std::string, std::string> build_info() {
 void bind(Module& m) {
   m.constant("binding_type", library::name());
   m.function("_build_info", build_info, "How this module was compiled.");
-  m.function("_count_instances", count_instances, "The objects alive, by class.");
 }
 
 const Registration kRegistration("", bind);

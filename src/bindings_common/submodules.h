@@ -11,6 +11,7 @@ namespace twinllm::bindings {
 inline const char* submodule_doc(std::string_view name) {
   const std::map<std::string_view, const char*> docs = {
       {"", "The compiled runtime: the same API under pybind11 and nanobind."},
+      {"_probes", "Functions that do next to nothing, to time and test the boundary itself."},
       {"batch_manager", "Request state, the schedulers and the KV cache manager."},
       {"executor", "The step loop, with its configs, requests, responses and statistics."},
       {"kernels", "Fused operations that run on their tensors' device and current stream."},

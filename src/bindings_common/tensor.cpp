@@ -2,6 +2,19 @@
 #include "bindings_common/api.h"
 
 namespace twinllm::bindings {
+
+struct Shape {
+  std::vector<int64_t> sizes;
+};
+
+template <>
+struct Convert<Shape> {
+  static std::string name(Flow /*flow*/) { return "tuple[int, ...]"; }
+  static Object dump(const Shape& shape) {
+    return Object::steal(PyList_AsTuple(bindings::dump(shape.sizes).get()));
+  }
+};
+
 namespace {
 
 using IntPair = std::pair<int32_t, int32_t>;
@@ -20,10 +33,9 @@ Object to_dlpack(const std::shared_ptr<ExportedTensor>& self, std::optional<intp
   return export_tensor(self, max_version && max_version->first >= 1);
 }
 
-Object shape_of(const ExportedTensor& self) {
+Shape shape_of(const ExportedTensor& self) {
   const TensorView& view = view_of(self);
-  const Object sizes = dump(std::vector(view.shape.begin(), view.shape.begin() + view.ndim));
-  return Object::steal(PyList_AsTuple(sizes.get()));
+  return {{view.shape.begin(), view.shape.begin() + view.ndim}};
 }
 
 void bind(Module& m) {

@@ -1,6 +1,7 @@
 #include "bindings_common/machinery/module.h"
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/vector.h>
 
 #include "base/error.h"
 #include "bindings_nanobind/adapter.h"
@@ -53,6 +54,10 @@ Instance& storage(PyObject* object) {
     nb::inst_mark_ready(object);
   }
   return *instance;
+}
+
+std::vector<int32_t> load_with_stock_caster(PyObject* integers) {
+  return nb::cast<std::vector<int32_t>>(nb::handle(integers));
 }
 
 }  // namespace twinllm::bindings::library

@@ -1,6 +1,7 @@
 #include "bindings_common/machinery/module.h"
 
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -61,6 +62,10 @@ Object allocate(PyTypeObject* type) {
 Instance& storage(PyObject* object) {
   auto* instance = reinterpret_cast<py::detail::instance*>(object);
   return *instance->get_value_and_holder().value_ptr<Instance>();
+}
+
+std::vector<int32_t> load_with_stock_caster(PyObject* integers) {
+  return py::cast<std::vector<int32_t>>(py::handle(integers));
 }
 
 }  // namespace twinllm::bindings::library

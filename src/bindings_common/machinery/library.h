@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "bindings_common/machinery/instance.h"
 
@@ -26,5 +27,8 @@ Object make_accessor(const Function& function);
 Object allocate(PyTypeObject* type);
 /// `object` must be of a bound class.
 Instance& storage(PyObject* object);
+
+/// Converts with the library's own caster for a vector, which benchmarks compare ours with.
+std::vector<int32_t> load_with_stock_caster(PyObject* integers);
 
 }  // namespace twinllm::bindings::library

@@ -1,0 +1,96 @@
+# make run      set up, build and generate text (BINDING=pybind, PROMPT="...")
+# make test     set up, build both bindings, test each, and compare them
+# make lint     ruff, mypy, clang-format and clang-tidy
+# make format   apply ruff's and clang-format's changes
+# make stubs    regenerate the type stubs after a change to the bindings
+#
+# VENV= (empty) uses $(PYTHON) as it is and installs nothing into it.
+
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= torch==2.13.0
+BINDING ?= nanobind
+PROMPT ?= Explain in two sentences what a KV cache is.
+PYTEST_ARGS ?=
+
+BINDINGS := nanobind pybind
+CPP_FILES = $(shell find src -name '*.h' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu')
+JOBS := $(shell nproc)
+
+ifneq ($(VENV),)
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+python := $(abspath $(VENV))/bin/python
+needs = $(VENV)/.has-$(1)
+else
+python := $(PYTHON)
+endif
+
+# Runs Python on the build of one binding.
+python_with = PYTHONPATH=$(abspath build/site/$(1))$${PYTHONPATH:+:$$PYTHONPATH} $(python)
+
+.PHONY: run test parity same-tests stubs lint lint-python lint-cpp format clean
+.PHONY: $(BINDINGS:%=build-%) $(BINDINGS:%=test-%)
+# The two bindings share one build folder, so that the core is compiled once.
+.NOTPARALLEL:
+
+run: build-$(BINDING)
+	$(call python_with,$(BINDING)) -m twinllm generate "$(PROMPT)"
+
+test: $(BINDINGS:%=test-%) same-tests parity
+
+$(BINDINGS:%=build-%): build-%: $(call needs,run)
+	rm -rf build/site/$*
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(python) -m pip install . --verbose --no-build-isolation \
+	    --no-deps --target build/site/$* -C build-dir=build/cmake -C cmake.define.BINDING_TYPE=$*
+
+$(BINDINGS:%=test-%): test-%: $(call needs,test) build-%
+	TWINLLM_EXPECTED_BINDING=$* $(call python_with,$*) -m pytest \
+	    --junitxml=build/reports/$*.xml $(PYTEST_ARGS)
+
+same-tests:
+	$(PYTHON) tools/compare_test_runs.py $(BINDINGS:%=build/reports/%.xml)
+
+parity: $(BINDINGS:%=build-%)
+	$(call python_with,nanobind) -m twinllm parity build/site/pybind build/site/nanobind \
+	    --module twinllm.bindings --calls tests/bindings/parity_calls.py \
+	    --allow tests/bindings/parity_allow.txt --junit build/reports/parity.xml
+
+stubs: build-$(BINDING)
+	$(call python_with,$(BINDING)) tools/generate_stubs.py python/twinllm/bindings
+
+lint: lint-python lint-cpp
+
+lint-python: $(call needs,lint)
+	$(python) -m ruff check .
+	$(python) -m ruff format --check .
+	$(python) -m mypy
+
+# clang-tidy reads the flags of a CPU-only build; each binding's tree needs its own.
+lint-cpp: $(call needs,lint)
+	clang-format --dry-run --Werror $(CPP_FILES)
+	for binding in $(BINDINGS); do \
+	    cmake -S . -B build/lint/$$binding --log-level=WARNING -DBINDING_TYPE=$$binding \
+	        -DCUDA_ARCHITECTURES=none -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+	        -DPython_EXECUTABLE="$$(command -v $(python))" || exit; \
+	done
+	clang-tidy --quiet -p build/lint/pybind src/bindings_pybind/module.cpp
+	sed -n 's|.*"file": "\($(CURDIR)/src/.*\)".*|\1|p' build/lint/nanobind/compile_commands.json \
+	    | xargs -d '\n' -n 1 -P $(JOBS) clang-tidy --quiet -p build/lint/nanobind
+
+format: $(call needs,lint)
+	$(python) -m ruff check --fix-only .
+	$(python) -m ruff format .
+	clang-format -i $(CPP_FILES)
+
+clean:
+	rm -rf build
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-test: extras := test
+$(VENV)/.has-lint: extras := lint
+$(VENV)/.has-%: pyproject.toml | $(VENV)/bin/python
+	$(python) tools/list_requirements.py $(extras) > $@.txt
+	$(python) -m pip install --quiet 'pip>=23.1' cmake ninja '$(TORCH)' -r $@.txt
+	touch $@

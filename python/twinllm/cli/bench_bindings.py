@@ -1,0 +1,28 @@
+"""`twinllm bench bindings`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+import twinllm
+
+
+def bench_bindings(
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Time calls, tensors and token lists crossing from Python into C++."""
+    from twinllm.bench.bindings import CASES, time_boundary
+
+    times = time_boundary()
+    if as_json:
+        figures = {f"{key}_ns": round(time, 1) for key, time in times.items()}
+        print(json.dumps({"binding_type": twinllm.binding_type, **figures}))
+        return
+    print(f"Nanoseconds a call under {twinllm.binding_type}")
+    for key, case in CASES.items():
+        line = f"{case.description:<32}{times[key]:>9,.0f}"
+        if case.baseline is not None:
+            speedup = times[case.baseline] / times[key]
+            line += f"   {speedup:.1f}x the speed of the next"
+        print(line)
