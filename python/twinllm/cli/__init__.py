@@ -2,6 +2,7 @@
 
 import typer
 
+from twinllm.cli.bench_bindings import bench_bindings
 from twinllm.cli.info import info
 
 app = typer.Typer(
@@ -14,6 +15,7 @@ bench = typer.Typer(help="Measure a part of twinllm on this machine.", no_args_i
 
 app.command()(info)
 app.add_typer(bench, name="bench")
+bench.command("bindings")(bench_bindings)
 
 
 def main() -> None:
