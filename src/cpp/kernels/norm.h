@@ -7,7 +7,7 @@
 namespace twinllm::kernels {
 
 /// `out[i] = x[r] / sqrt(mean(x[r]^2) + eps) * weight`, where `r` is `rows[i]`, or `i` without
-/// `rows`. A row index outside `x` gives zeros.
+/// `rows`. A row index outside `x` gives zeros. Without `rows`, `out` may be `x`.
 struct RmsNormArgs {
   TensorView out;                    // [n, hidden]
   TensorView x;                      // [tokens, hidden]

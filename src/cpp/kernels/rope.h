@@ -24,6 +24,8 @@ struct RopeArgs {
 };
 
 void rope_kv_write(const RopeArgs& args, const AttentionPlan& plan);
+/// The checks of `rope_kv_write`, for an `operation` that includes it.
+void check_rope(const char* operation, const RopeArgs& args, const AttentionPlan& plan);
 
 namespace cpu {
 void rope_kv_write(const RopeArgs& args, const AttentionPlan& plan);

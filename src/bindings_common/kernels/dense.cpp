@@ -1,0 +1,80 @@
+// The kernels that treat each token by itself.
+#include <optional>
+
+#include "bindings_common/api.h"
+#include "kernels/activation.h"
+#include "kernels/embedding.h"
+#include "kernels/linear.h"
+#include "kernels/norm.h"
+
+namespace twinllm::bindings {
+namespace {
+
+using OptionalTensor = std::optional<TensorView>;
+
+/// A CPU product of more terms than this takes milliseconds, which is worth giving up the GIL for:
+/// getting it back can take as long.
+constexpr double kLongProduct = 5e8;
+
+void run_linear(const kernels::LinearArgs& args) {
+  const double terms =
+      static_cast<double>(args.x.shape[0]) * static_cast<double>(args.weight.numel());
+  if (args.x.device.is_cuda() || terms < kLongProduct) {
+    kernels::linear(args);
+    return;
+  }
+  const GilRelease unlocked;
+  kernels::linear(args);
+}
+
+void bind(Module& m) {
+  m.function("embedding",
+             [](const TensorView& out, const TensorView& table, const TensorView& ids) {
+               kernels::embedding({.out = out, .table = table, .ids = ids});
+             },
+             "out[i] = table[ids[i]], for int32 ids. An id outside the table gives zeros.",
+             {"out", "table", "ids"});
+  m.function(
+      "rms_norm",
+      [](const TensorView& out, const TensorView& x, const OptionalTensor& weight, float eps,
+         const OptionalTensor& rows) {
+        kernels::rms_norm({.out = out, .x = x, .weight = weight, .eps = eps, .rows = rows});
+      },
+      "Divides each row of x by its root mean square and multiplies it by weight, if given. With "
+      "int32 rows, out[i] comes from x[rows[i]], and an index outside x gives zeros.",
+      {"out", "x", "weight", "eps", arg("rows", std::nullopt)});
+  m.function("gated_silu",
+             [](const TensorView& out, const TensorView& gate_up) {
+               kernels::gated_silu({.out = out, .gate_up = gate_up});
+             },
+             "out = silu(gate) * up, where a row of gate_up is its gate followed by its up.",
+             {"out", "gate_up"});
+  m.function(
+      "linear",
+      [](const TensorView& out, const TensorView& x, const TensorView& weight,
+         const OptionalTensor& bias, std::optional<float> norm_eps, bool gated, bool accumulate,
+         bool prefetch) {
+        run_linear({.out = out,
+                    .x = x,
+                    .weight = weight,
+                    .bias = bias,
+                    .norm_eps = norm_eps,
+                    .gated = gated,
+                    .accumulate = accumulate,
+                    .prefetch = prefetch});
+      },
+      "out = x @ weight.T + bias, summed in float32. norm_eps first divides each row of x by its "
+      "root mean square; gated takes the product as a gate and an up and gives silu(gate) * up; "
+      "accumulate adds to out. prefetch promises that no queued work writes weight, so that a GPU "
+      "may read it early.",
+      {"out", "x", "weight", arg("bias", std::nullopt), arg("norm_eps", std::nullopt),
+       arg("gated", false), arg("accumulate", false), arg("prefetch", false)});
+  m.function("linear_row_limit", &kernels::linear_row_limit,
+             "The most rows for which linear is expected to beat torch's product with this weight.",
+             {"weight"});
+}
+
+const Registration kRegistration("kernels", bind);
+
+}  // namespace
+}  // namespace twinllm::bindings

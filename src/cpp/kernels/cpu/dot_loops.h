@@ -1,0 +1,168 @@
+// Dot products of packed rows with rows that are read where they lie: activations with weights, and
+// queries with keys. A product is summed in the same order whatever other rows are in its tile.
+#pragma once
+
+#include "kernels/cpu/simd.h"
+
+namespace twinllm::kernels::cpu::TWINLLM_SIMD {
+
+inline constexpr int64_t kCacheLine = 64;
+/// A register tile holds this many rows of sums, each of `kTileColumns` vectors, and its operands.
+inline constexpr int kTileRows = kRegisters == 32 ? 6 : 3;
+inline constexpr int kTileColumns = 4;
+
+inline int64_t chunks_of(int64_t size, int64_t chunk) {
+  return (size + chunk - 1) / chunk;
+}
+
+/// Calls `body.operator()<rows>()`, for `rows` from 1 to `kTileRows`.
+template <int kRows = kTileRows, typename Body>
+void with_tile_rows(int64_t rows, const Body& body) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) {
+      with_tile_rows<kRows - 1>(rows, body);
+      return;
+    }
+  }
+  body.template operator()<kRows>();
+}
+
+/// The widest piece of a row that one instruction multiplies: `kStep` elements.
+template <typename T>
+struct Dot {
+  using Operand = Floats;
+  static constexpr int64_t kStep = kLanes;
+
+  static Operand operand(const T* from) { return load(from); }
+  static Floats add(Floats sum, Operand a, Operand b) { return fma(a, b, sum); }
+};
+
+#ifdef __AVX512BF16__
+template <>
+struct Dot<Bf16> {
+  using Operand = Words;
+  static constexpr int64_t kStep = 2 * kLanes;
+
+  static Operand operand(const Bf16* from) { return read<Words>(from); }
+  static Floats add(Floats sum, Operand a, Operand b) {
+    return _mm512_dpbf16_ps(sum, bits_as<__m512bh>(a), bits_as<__m512bh>(b));
+  }
+};
+#endif
+
+template <typename T>
+using Operand = typename Dot<T>::Operand;
+
+/// The operand of the last `count` elements of a row, padded with zeros.
+template <typename T>
+Operand<T> last_operand(const T* from, int64_t count) {
+  Floats padded{};
+  __builtin_memcpy(&padded, from, count * sizeof(T));
+  return Dot<T>::operand(reinterpret_cast<const T*>(&padded));
+}
+
+/// Packed rows are operands laid out as [tile, step, row in the tile].
+template <typename T>
+int64_t operands_per_tile(int64_t k) {
+  return chunks_of(k, Dot<T>::kStep) * kTileRows;
+}
+
+template <typename T>
+int64_t packed_bytes(int64_t rows, int64_t k) {
+  return chunks_of(rows, kTileRows) * operands_per_tile<T>(k) * int64_t{sizeof(Operand<T>)};
+}
+
+template <typename T>
+void pack_row(void* packed, int64_t row, const void* x, int64_t k) {
+  const T* from = static_cast<const T*>(x);
+  auto* to = static_cast<Operand<T>*>(packed) + row / kTileRows * operands_per_tile<T>(k) +
+             row % kTileRows;
+  int64_t i = 0;
+  for (; i + Dot<T>::kStep <= k; i += Dot<T>::kStep, to += kTileRows) {
+    *to = Dot<T>::operand(from + i);
+  }
+  if (i < k) {
+    *to = last_operand(from + i, k - i);
+  }
+}
+
+/// `sums[r * stride + c] (+)= dot(packed row r, columns[c])` over `depth` elements.
+template <typename T, int kRows, bool kAccumulate>
+[[gnu::always_inline]] inline void dot_tile(const Operand<T>* packed, const T* const* columns,
+                                            int64_t depth, float* sums, int64_t stride) {
+  constexpr int64_t kStep = Dot<T>::kStep;
+  Floats tile[kRows][kTileColumns] = {};
+  const auto multiply = [&](const Operand<T>* rows, const auto& column_operand) {
+#pragma GCC unroll 4
+    for (int c = 0; c < kTileColumns; ++c) {
+      const Operand<T> column = column_operand(c);
+#pragma GCC unroll 6
+      for (int r = 0; r < kRows; ++r) {
+        tile[r][c] = Dot<T>::add(tile[r][c], rows[r], column);
+      }
+    }
+  };
+  // The ragged end goes first, while no sum is in a register that its copy would spill.
+  const int64_t whole = depth / kStep * kStep;
+  if (whole < depth) [[unlikely]] {
+    Operand<T> last[kTileColumns];
+    for (int c = 0; c < kTileColumns; ++c) {
+      last[c] = last_operand(columns[c] + whole, depth - whole);
+    }
+    multiply(packed + whole / kStep * kTileRows, [&](int c) { return last[c]; });
+  }
+  for (int64_t i = 0; i < whole; i += kStep, packed += kTileRows) {
+    multiply(packed, [&](int c) { return Dot<T>::operand(columns[c] + i); });
+  }
+#pragma GCC unroll 6
+  for (int r = 0; r < kRows; ++r) {
+    const FourFloats row = sum_each(tile[r][0], tile[r][1], tile[r][2], tile[r][3]);
+    write(sums + r * stride, kAccumulate ? read<FourFloats>(sums + r * stride) + row : row);
+  }
+}
+
+/// Asks for rows that are needed next, a few lines at a time, so that memory works during the
+/// arithmetic.
+template <typename T>
+class Lookahead {
+ public:
+  /// Covers `count` rows of `size` elements in `calls` calls of `advance`.
+  Lookahead(const T* const* rows, int64_t count, int64_t size, int64_t calls)
+      : row_(rows),
+        end_(rows + count),
+        size_(size),
+        lines_per_call_(chunks_of(count * chunks_of(size, kLineElements), calls)) {}
+
+  void advance() {
+    for (int64_t line = 0; line < lines_per_call_ && row_ != end_; ++line) {
+      __builtin_prefetch(*row_ + offset_, 0, 2);
+      offset_ += kLineElements;
+      if (offset_ >= size_) {
+        offset_ = 0;
+        ++row_;
+      }
+    }
+  }
+
+ private:
+  static constexpr int64_t kLineElements = kCacheLine / sizeof(T);
+
+  const T* const* row_;
+  const T* const* end_;
+  int64_t size_;
+  int64_t lines_per_call_;
+  int64_t offset_ = 0;
+};
+
+/// `dot_tile` across `count` columns, rounded up to whole tiles.
+template <typename T, int kRows, bool kAccumulate>
+[[gnu::noinline]] void dot_columns(const Operand<T>* packed, const T* const* columns, int64_t count,
+                                   int64_t depth, float* sums, int64_t stride,
+                                   Lookahead<T>& lookahead) {
+  for (int64_t c = 0; c < count; c += kTileColumns) {
+    lookahead.advance();
+    dot_tile<T, kRows, kAccumulate>(packed, columns + c, depth, sums + c, stride);
+  }
+}
+
+}  // namespace twinllm::kernels::cpu::TWINLLM_SIMD
