@@ -51,7 +51,7 @@ class CapacityScheduler {
   void pause_last();
   void admit_waiting();
   /// Frees the slot and the blocks of each finished request that has no step in flight.
-  void release_finished();
+  RequestList release_finished();
 
   std::shared_ptr<KVCacheManager> cache_;
   CapacitySchedulerPolicy policy_;

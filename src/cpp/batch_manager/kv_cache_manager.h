@@ -11,8 +11,9 @@
 
 namespace twinllm {
 
-class BlockPool;
+class PrefixCache;
 class KVCacheEventManager;
+struct CacheSequence;
 struct KVCacheStoredData;
 
 struct KvCacheShape {
@@ -58,8 +59,10 @@ class KVCacheManager {
   /// Returns `max_new_tokens`, lowered to what the context limit and the pool allow. Refuses,
   /// with both sizes, a prompt that could never run. Safe from any thread.
   [[nodiscard]] int32_t check_request(int64_t prompt_len, int32_t max_new_tokens) const;
+  /// Applies `check_request` to a request that no scheduler or cache has.
+  void accept(LlmRequest& request) const;
 
-  /// Gives the request a slot and the blocks of its context, and sets its position to the
+  /// Gives an accepted request a slot and the blocks of its context, and sets its position to the
   /// tokens that it reuses. Nothing changes unless it is admitted.
   Admission try_add_sequence(const RequestPtr& request, const AdmissionTerms& terms);
   /// The same, for a caller with no scheduler. Returns the tokens reused, or throws OutOfMemory.
@@ -67,7 +70,12 @@ class KVCacheManager {
   /// Makes room for the token at the request's position. False if no block is free.
   bool try_grow(LlmRequest& request) { return has_room(request) || try_add_block(request); }
   /// Moves the position past tokens that the next step computes. Later steps may reuse them.
-  void advance(LlmRequest& request, int32_t num_tokens);
+  void advance(LlmRequest& request, int32_t num_tokens) {
+    request.position_ += num_tokens;
+    if (request.table_.num_written < std::ssize(request.table_.nodes)) {
+      mark_written(request);
+    }
+  }
   /// For a caller with no scheduler: advances past the rest of the context.
   void store_context_blocks(LlmRequest& request);
   /// For a caller with no scheduler: grows and advances by one token, or throws OutOfMemory.
@@ -100,13 +108,16 @@ class KVCacheManager {
 
  private:
   bool try_add_block(LlmRequest& request);
+  void mark_written(LlmRequest& request);
+  void count_reuse(LlmRequest& request);
   [[nodiscard]] int32_t blocks_for(int32_t num_tokens) const;
+  [[nodiscard]] CacheSequence describe(const LlmRequest& request, int32_t num_tokens) const;
 
   KvCacheShape shape_;
   bool reuse_;
-  int32_t num_host_blocks_;
+  int32_t num_host_blocks_ = 0;
   std::shared_ptr<KVCacheEventManager> event_manager_;
-  std::unique_ptr<BlockPool> pool_;
+  std::unique_ptr<PrefixCache> cache_;
   RequestList slots_;
   std::vector<int32_t> free_slots_;
   int64_t reused_blocks_ = 0;

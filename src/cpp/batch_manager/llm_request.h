@@ -83,7 +83,7 @@ class LlmRequest {
   /// What is left to plan before the next token is sampled. After a pause the context includes
   /// the output so far.
   [[nodiscard]] int32_t context_remaining_length() const {
-    return position_ < context_len_ ? context_len_ - position_ : 0;
+    return position_ < context_len_ && !is_finished() ? context_len_ - position_ : 0;
   }
   /// The prompt tokens found in the cache when the request first started.
   [[nodiscard]] int32_t prepopulated_prompt_len() const { return prepopulated_prompt_len_; }
@@ -108,6 +108,9 @@ class LlmRequest {
   friend class KVCacheManager;
   friend class MicroBatchScheduler;
 
+  /// Refuses a request that is finished, or that a scheduler or a cache has already.
+  void require_unattached() const;
+  void leave_slot();
   [[nodiscard]] FinishReason reason_to_finish() const;
   /// Whether a step after the context is still to be planned.
   [[nodiscard]] bool is_generating() const {

@@ -67,7 +67,7 @@ class MicroBatchScheduler {
   }
 
  private:
-  void add_contexts(ScheduledBatch& batch);
+  void add_contexts(ScheduledBatch& batch, std::span<const RequestPtr* const> contexts);
   void add(ScheduledBatch& batch, const RequestPtr& request, int32_t num_tokens);
 
   std::shared_ptr<CapacityScheduler> capacity_;
