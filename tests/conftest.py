@@ -1,9 +1,13 @@
 import functools
+import gc
 import os
 
 import pytest
 
 import twinllm
+from twinllm.bindings import _probes
+
+OBJECTS_AT_START = pytest.StashKey()
 
 
 def pytest_configure():
@@ -17,6 +21,24 @@ def pytest_configure():
 
 def pytest_report_header():
     return f"twinllm: {twinllm.build_info()}"
+
+
+def pytest_collection_finish(session):
+    session.stash[OBJECTS_AT_START] = _probes.count_instances()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish(session, exitstatus):
+    """Fails the run if bound objects outlive the tests. A failure's traceback would hold some."""
+    if exitstatus != pytest.ExitCode.OK or OBJECTS_AT_START not in session.stash:
+        return
+    while gc.collect():
+        pass
+    before = session.stash[OBJECTS_AT_START]
+    for name, count in _probes.count_instances().items():
+        if count > before[name]:
+            print(f"\nLEAK: {count - before[name]} of {name} outlived the tests")
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 @functools.cache

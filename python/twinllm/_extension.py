@@ -40,6 +40,10 @@ def load_extension(version: str) -> ModuleType:
             f"{_NAME} was compiled from twinllm {built}, but the package is {version}. {_REMEDY}",
             name=_NAME,
         )
+    # The compiled code lists its submodules only on the first import of a process.
+    for member in vars(module).values():
+        if isinstance(member, ModuleType):
+            sys.modules.setdefault(member.__name__, member)
     return module
 
 

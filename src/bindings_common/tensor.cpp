@@ -1,5 +1,8 @@
+#include <bit>
+
 #include "base/error.h"
 #include "bindings_common/api.h"
+#include "runtime/cuda_stream.h"
 
 namespace twinllm::bindings {
 
@@ -23,12 +26,31 @@ const TensorView& view_of(const ExportedTensor& self) {
   return self.tensor.view;
 }
 
-Object to_dlpack(const std::shared_ptr<ExportedTensor>& self, std::optional<intptr_t> /*stream*/,
+/// DLPack has the exporter hold back the consumer's stream until the tensor's own has caught up.
+/// It writes the default stream as None or 1, and -1 for a consumer that sees to this itself.
+void order_streams(const TensorView& view, intptr_t consumer_id) {
+  const auto canonical = [](intptr_t id) { return std::bit_cast<StreamHandle>(id == 1 ? 0 : id); };
+  const runtime::CudaStream producer(view.device, canonical(std::bit_cast<intptr_t>(view.stream)));
+  const runtime::CudaStream consumer(view.device, canonical(consumer_id));
+  // A graph cannot depend on work outside it.
+  if (consumer_id < 0 || consumer.handle() == producer.handle() || consumer.is_capturing() ||
+      producer.is_capturing()) {
+    return;
+  }
+  runtime::CudaEvent event(view.device);
+  producer.record(event);
+  consumer.wait(event);
+}
+
+Object to_dlpack(const std::shared_ptr<ExportedTensor>& self, std::optional<intptr_t> stream,
                  std::optional<IntPair> max_version, std::optional<IntPair> dl_device,
                  std::optional<bool> copy) {
   const Device device = view_of(*self).device;
   if (copy.value_or(false) || (dl_device && dl_device != dlpack_device(device))) {
     raise(PyExc_BufferError, concat("this tensor is only exported in place, on ", device));
+  }
+  if (device.is_cuda()) {
+    order_streams(view_of(*self), stream.value_or(1));
   }
   return export_tensor(self, max_version && max_version->first >= 1);
 }

@@ -7,6 +7,37 @@ import twinllm.bindings.executor
 import twinllm.protocols
 import typing
 
+class AttentionPlan:
+    """Who attends to what in one step, for every layer. Sequence i has query_lens[i] new
+    tokens, the last of its kv_lens[i] positions, which lie in the blocks block_tables[i] of a
+    cache like kv_cache. An executor's steps bring their own."""
+
+    def __init__(
+        self,
+        kv_cache: twinllm.protocols.SupportsDLPack,
+        num_heads: int,
+        query_lens: twinllm.protocols.Integers,
+        kv_lens: twinllm.protocols.Integers,
+        block_tables: collections.abc.Sequence[twinllm.protocols.Integers],
+        padded_tokens: int | None = None,
+        padded_sequences: int | None = None,
+    ) -> None: ...
+
+    def __reduce__(self) -> typing.NoReturn:
+        """Raises TypeError: a handle cannot be pickled or copied."""
+
+    @property
+    def decode_only(self) -> bool:
+        """Whether every sequence has one new token and no prefix is attended to jointly."""
+
+    @property
+    def num_sequences(self) -> int:
+        """The sequences, padding included."""
+
+    @property
+    def num_tokens(self) -> int:
+        """The rows of qkv, padding included."""
+
 class SamplingPlan:
     """How each row of a batch of logits becomes a token. An executor's step has one. To make
     one, give logits of the right shape and device, and a config for each row; a row whose
@@ -47,6 +78,84 @@ class SamplingPlan:
     @property
     def top_tokens(self) -> twinllm.bindings.Tensor:
         """int32 [rows, logprobs]: the likeliest tokens, in order."""
+
+def _instruction_sets() -> list[str]:
+    """The vector instruction sets that kernels can use on this CPU. The last is the default."""
+
+def _use_instruction_set(name: str) -> None:
+    """Makes CPU kernels use one of _instruction_sets(), in the whole process."""
+
+def attention(
+    out: twinllm.protocols.SupportsDLPack,
+    qkv: twinllm.protocols.SupportsDLPack,
+    kv_cache: twinllm.protocols.SupportsDLPack,
+    plan: AttentionPlan,
+    scale: float,
+    cos_sin: twinllm.protocols.SupportsDLPack | None = None,
+    q_norm: twinllm.protocols.SupportsDLPack | None = None,
+    k_norm: twinllm.protocols.SupportsDLPack | None = None,
+    norm_eps: float = 0.0,
+    window: int = 0,
+    prefetch: bool = False,
+) -> None:
+    """rope_kv_write, then each new token attends to the last `window` positions up to its own,
+    or to all if that is 0. qkv and the padding rows of out are left unspecified. prefetch
+    promises that no queued work writes this layer's cached positions, so that a GPU may read
+    them early."""
+
+def embedding(
+    out: twinllm.protocols.SupportsDLPack,
+    table: twinllm.protocols.SupportsDLPack,
+    ids: twinllm.protocols.SupportsDLPack,
+) -> None:
+    """out[i] = table[ids[i]], for int32 ids. An id outside the table gives zeros."""
+
+def gated_silu(
+    out: twinllm.protocols.SupportsDLPack,
+    gate_up: twinllm.protocols.SupportsDLPack,
+) -> None:
+    """out = silu(gate) * up, where a row of gate_up is its gate followed by its up."""
+
+def linear(
+    out: twinllm.protocols.SupportsDLPack,
+    x: twinllm.protocols.SupportsDLPack,
+    weight: twinllm.protocols.SupportsDLPack,
+    bias: twinllm.protocols.SupportsDLPack | None = None,
+    norm_eps: float | None = None,
+    gated: bool = False,
+    accumulate: bool = False,
+    prefetch: bool = False,
+) -> None:
+    """out = x @ weight.T + bias, summed in float32. norm_eps first divides each row of x by its
+    root mean square; gated takes the product as a gate and an up and gives silu(gate) * up;
+    accumulate adds to out. prefetch promises that no queued work writes weight, so that a GPU
+    may read it early."""
+
+def linear_row_limit(weight: twinllm.protocols.SupportsDLPack) -> int:
+    """The most rows for which linear is expected to beat torch's product with this weight."""
+
+def rms_norm(
+    out: twinllm.protocols.SupportsDLPack,
+    x: twinllm.protocols.SupportsDLPack,
+    weight: twinllm.protocols.SupportsDLPack | None,
+    eps: float,
+    rows: twinllm.protocols.SupportsDLPack | None = None,
+) -> None:
+    """Divides each row of x by its root mean square and multiplies it by weight, if given. With
+    int32 rows, out[i] comes from x[rows[i]], and an index outside x gives zeros."""
+
+def rope_kv_write(
+    qkv: twinllm.protocols.SupportsDLPack,
+    kv_cache: twinllm.protocols.SupportsDLPack,
+    plan: AttentionPlan,
+    cos_sin: twinllm.protocols.SupportsDLPack | None = None,
+    q_norm: twinllm.protocols.SupportsDLPack | None = None,
+    k_norm: twinllm.protocols.SupportsDLPack | None = None,
+    norm_eps: float = 0.0,
+) -> None:
+    """Normalizes and rotates each query and key head of qkv, leaves the queries there, and
+    writes keys and values to kv_cache, [blocks, 2, kv_heads, block_size, head_size]. A row of
+    the float32 cos_sin holds a position's cosines, then its sines."""
 
 def sample(
     logits: twinllm.protocols.SupportsDLPack,
