@@ -25,6 +25,8 @@ struct BlockCopies {
   std::vector<BlockCopy> early;
   /// These must follow the steps in flight, so they belong on the model's stream.
   std::vector<BlockCopy> late;
+
+  bool operator==(const BlockCopies&) const = default;
 };
 
 /// Collects copies, and moves a transfer ahead wherever that cannot change the result.

@@ -16,7 +16,6 @@ struct KVCacheCreatedData {
   std::vector<int32_t> num_blocks_per_cache_level;
 
   bool operator==(const KVCacheCreatedData&) const = default;
-  void validate() const {}
 };
 
 struct KVCacheStoredBlockData {
@@ -27,7 +26,6 @@ struct KVCacheStoredBlockData {
   int32_t priority = 0;
 
   bool operator==(const KVCacheStoredBlockData&) const = default;
-  void validate() const {}
 };
 
 /// A chain of blocks became reusable. The first follows `parent_hash`, or starts a sequence.
@@ -36,14 +34,12 @@ struct KVCacheStoredData {
   std::vector<KVCacheStoredBlockData> blocks;
 
   bool operator==(const KVCacheStoredData&) const = default;
-  void validate() const {}
 };
 
 struct KVCacheRemovedData {
   std::vector<uint64_t> block_hashes;
 
   bool operator==(const KVCacheRemovedData&) const = default;
-  void validate() const {}
 };
 
 struct KVCacheEventDiffInt {
@@ -51,7 +47,6 @@ struct KVCacheEventDiffInt {
   int32_t new_value = 0;
 
   bool operator==(const KVCacheEventDiffInt&) const = default;
-  void validate() const {}
 };
 
 struct KVCacheUpdatedData {
@@ -60,7 +55,6 @@ struct KVCacheUpdatedData {
   std::optional<KVCacheEventDiffInt> priority;
 
   bool operator==(const KVCacheUpdatedData&) const = default;
-  void validate() const {}
 };
 
 using KVCacheEventData =
@@ -72,7 +66,6 @@ struct KVCacheEvent {
   KVCacheEventData data;
 
   bool operator==(const KVCacheEvent&) const = default;
-  void validate() const {}
 };
 
 /// A bounded queue of a cache's events. It is safe from any thread and may outlive the cache.
