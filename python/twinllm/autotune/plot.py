@@ -1,0 +1,59 @@
+"""A picture of how the best time fell as searches went on."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
+
+from twinllm.autotune.result import Measurement
+
+Runs = Mapping[str, Sequence[Sequence[Measurement]]]
+"""The history of each run, by the label that the runs share."""
+
+_FORMATS = (".png", ".svg", ".pdf")
+_COLUMNS = 3
+_PANEL_INCHES = (5.0, 3.5)
+
+
+def check_plot_path(path: Path) -> None:
+    """Raises ValueError if no plot can go to `path`. Call it before the long work."""
+    if path.suffix.lower() not in _FORMATS:
+        raise ValueError(f"the name of the plot {path} must end in one of {', '.join(_FORMATS)}")
+    if not path.parent.is_dir():
+        raise ValueError(f"the folder of the plot {path} does not exist")
+
+
+def plot_progress(path: Path, problems: Mapping[str, Runs]) -> None:
+    """Writes a panel for each problem, by title, with the best time so far of each run."""
+    check_plot_path(path)
+    columns = min(len(problems), _COLUMNS)
+    rows = math.ceil(len(problems) / columns)
+    width, height = _PANEL_INCHES
+    # Titles are users' text, in which a dollar sign must not start a formula.
+    with mpl.rc_context({"text.parse_math": False}):
+        figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
+        for index, (title, runs) in enumerate(problems.items(), 1):
+            _draw(figure.add_subplot(rows, columns, index, title=title), runs)
+        figure.savefig(path)
+
+
+def _draw(axes: Axes, runs: Runs) -> None:
+    for colour, (label, histories) in enumerate(runs.items()):
+        for number, history in enumerate(histories):
+            axes.step(
+                range(1, len(history) + 1),
+                np.minimum.accumulate([measurement.time for measurement in history]),
+                where="post",
+                color=f"C{colour}",
+                alpha=len(histories) ** -0.4,
+                label=None if number else label,
+            )
+    axes.set(xlabel="evaluations", ylabel="best time so far (ms)", yscale="log")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
+    axes.legend()
