@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import matplotlib as mpl
@@ -12,12 +13,17 @@ from matplotlib.ticker import LogFormatter
 
 from twinllm.autotune.result import Measurement
 
-Runs = Mapping[str, Sequence[Sequence[Measurement]]]
-"""The history of each run, by the label that the runs share."""
-
 _FORMATS = (".png", ".svg", ".pdf")
 _COLUMNS = 3
 _PANEL_INCHES = (5.0, 3.5)
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One problem, with the history of each run under the label that those runs share."""
+
+    title: str
+    runs: Mapping[str, Sequence[Sequence[Measurement]]]
 
 
 def check_plot_path(path: Path) -> None:
@@ -28,22 +34,22 @@ def check_plot_path(path: Path) -> None:
         raise ValueError(f"the folder of the plot {path} does not exist")
 
 
-def plot_progress(path: Path, problems: Mapping[str, Runs]) -> None:
-    """Writes a panel for each problem, by title, with the best time so far of each run."""
+def plot_progress(path: Path, panels: Sequence[Panel]) -> None:
+    """Draws the best time so far of each run against its evaluations."""
     check_plot_path(path)
-    columns = min(len(problems), _COLUMNS)
-    rows = math.ceil(len(problems) / columns)
+    columns = min(len(panels), _COLUMNS)
+    rows = math.ceil(len(panels) / columns)
     width, height = _PANEL_INCHES
     # Titles are users' text, in which a dollar sign must not start a formula.
     with mpl.rc_context({"text.parse_math": False}):
         figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
-        for index, (title, runs) in enumerate(problems.items(), 1):
-            _draw(figure.add_subplot(rows, columns, index, title=title), runs)
+        for index, panel in enumerate(panels, 1):
+            _draw(figure.add_subplot(rows, columns, index, title=panel.title), panel)
         figure.savefig(path)
 
 
-def _draw(axes: Axes, runs: Runs) -> None:
-    for colour, (label, histories) in enumerate(runs.items()):
+def _draw(axes: Axes, panel: Panel) -> None:
+    for colour, (label, histories) in enumerate(panel.runs.items()):
         for number, history in enumerate(histories):
             axes.step(
                 range(1, len(history) + 1),

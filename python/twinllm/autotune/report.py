@@ -13,7 +13,7 @@ from twinllm.autotune.effort import Strategy
 from twinllm.autotune.replay import Replay, Run, Score, score
 
 FORMAT_VERSION = 1
-_FIGURES = ("Evaluations", "Found / best", "Within 5%", "Evaluations to 5%", "ms each")
+_FIGURES = ("Evals", "Found\n/ best", "Within\n5%", "Evals\nto 5%", "Own ms\n/ eval")
 
 
 def replay_json(replays: Sequence[Replay]) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def replay_json(replays: Sequence[Replay]) -> dict[str, Any]:
 def replay_table(replays: Sequence[Replay]) -> Table:
     """A row for each search on each space, then pooled rows if there are several spaces."""
     figures = (Column(heading, justify="right") for heading in _FIGURES)
-    table = Table(Column("Space", overflow="fold"), "Search", *figures, box=box.SIMPLE)
+    table = Table(Column("Space", overflow="fold"), "Search", *figures, box=box.SIMPLE, collapse_padding=True)
     for replay in replays:
         name = replay.recorded.name + (" (flat)" if replay.flat else "")
         table.add_row(Text(name), replay.strategy, *_cells(score([replay])))
@@ -56,7 +56,7 @@ def replay_table(replays: Sequence[Replay]) -> Table:
 def describe_run(replay: Replay, run: Run) -> str:
     """What one run found and why it stopped."""
     result = run.result
-    config = " ".join(f"{name}={value}" for name, value in result.best_config.items())
+    config = " ".join(f"{name}={value!r}" for name, value in result.best_config.items())
     return (
         f"{replay.recorded.name}, {replay.strategy}: {result.best_time:g} ms with {config}\n"
         f"  stopped after {result.evaluations} evaluations: {result.stop_reason}"

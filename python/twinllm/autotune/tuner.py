@@ -11,7 +11,7 @@ from twinllm.autotune.effort import Strategy, make_search
 from twinllm.autotune.finalists import Timing, choose_winner
 from twinllm.autotune.log import MeasurementLog
 from twinllm.autotune.result import Measure, Measurement, Progress, StopReason
-from twinllm.autotune.search import SearchInterrupted
+from twinllm.autotune.search import SearchInterrupted, check_amount
 from twinllm.autotune.space import Config, Space
 
 _FINALISTS = 3
@@ -57,6 +57,8 @@ def tune(
         retune: Forget earlier measurements and start again.
     """
     default = _checked_default(space)
+    if time_budget is not None:
+        check_amount("time_budget", time_budget)
     cache = cache or TuningCache()
     cache.directory.mkdir(parents=True, exist_ok=True)
     log_path = cache.path(key).with_suffix(".jsonl")
