@@ -20,7 +20,9 @@ def read(tmp_path, text, **options):
 
 
 def grid(time, size=20):
-    return "a,b,time_ms\n" + "".join(f"{a},{b},{time(a, b)}\n" for a in range(size) for b in range(size))
+    return "a,b,time_ms\n" + "".join(
+        f"{a},{b},{time(a, b)}\n" for a in range(size) for b in range(size)
+    )
 
 
 def run(*arguments):
@@ -47,6 +49,7 @@ def folder(tmp_path):
         CLEAN.replace("1,\n", "1,N/A\n").replace("128", "128.0"),
         "Results; run 3, Monday\n\n" + CLEAN + "# done\n",
         CLEAN + CLEAN,
+        CLEAN.replace("ms\n", "ms,Notes\n").replace("1.5", "1.5,checked"),
         ',Time (ms),Use method,Block size\n0,"1.5",0,16\n1,,1,16\n2,2.5E-1,0,128\n',
     ],
 )

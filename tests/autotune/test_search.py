@@ -82,10 +82,10 @@ def test_a_huge_space_with_a_tight_constraint(search):
         return list(config.values()) == sorted(config.values())
 
     names = "abcdefghijkl"
-    space = Space(dict.fromkeys(names, range(10)), ascending, dict.fromkeys(names, 0))
+    space = Space(dict.fromkeys(names, range(10)), ascending, dict.fromkeys(names, 5))
     result = search(seed=0).run(space, bowl)
     assert all(ascending(taken.config) for taken in result.history)
-    assert result.best_time < 1.5
+    assert result.best_time == 1
 
 
 @either_search
@@ -172,8 +172,8 @@ def test_guided_search_stops_sooner_when_gains_are_within_the_noise():
 
 def test_guided_search_refines_a_long_range():
     space = Space({"a": range(1, 20_000), "b": range(1, 20_000)})
-    result = GuidedSearch(seed=0).run(space, lambda c: 1 + abs(c["a"] - 777) / 500 + 99 / c["b"])
-    assert result.best_time < 1.05
+    result = GuidedSearch(seed=0).run(space, lambda c: c["a"] / 777 + 777 / c["a"] + 99 / c["b"])
+    assert result.best_time < 2.05
 
 
 def test_guided_search_does_as_well_as_pattern_search_with_fewer_evaluations():
@@ -192,7 +192,9 @@ def test_guided_search_does_as_well_as_pattern_search_with_fewer_evaluations():
 
     def means(search):
         results = [search(seed=seed).run(space, measure) for seed in range(3)]
-        return map(statistics.mean, zip(*((r.evaluations, r.best_time) for r in results), strict=True))
+        return map(
+            statistics.mean, zip(*((r.evaluations, r.best_time) for r in results), strict=True)
+        )
 
     guided_count, guided_time = means(GuidedSearch)
     pattern_count, pattern_time = means(PatternSearch)

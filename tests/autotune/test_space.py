@@ -22,7 +22,9 @@ def test_an_ordered_value_steps_and_a_choice_jumps():
 
 
 def test_blocks_also_move_in_pairs_within_the_constraint():
-    space = Space({"m": [1, 2, 4], "n": [1, 2, 4]}, lambda c: c["m"] * c["n"] == 4, blocks=["m", "n"])
+    space = Space(
+        {"m": [1, 2, 4], "n": [1, 2, 4]}, lambda c: c["m"] * c["n"] == 4, blocks=["m", "n"]
+    )
     assert neighbours(space, m=2, n=2) == {(1, 4), (4, 1)}
 
 

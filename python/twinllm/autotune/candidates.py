@@ -39,6 +39,14 @@ class Candidates:
         points = near + self._sample(further, _MAX_AROUND) + self.random(trials, _RANDOM_OFFERED)
         return [point for point in dict.fromkeys(points) if point not in trials.times]
 
+    def around_best(self, trials: Trials) -> list[Point]:
+        """The unmeasured points around the fastest one, its neighbours first."""
+        (best,) = trials.fastest(1)
+        neighbours = set(self._space.neighbours(best))
+        around = self._sample(self._around(best), _MAX_AROUND)
+        unmeasured = (point for point in around if point not in trials.times)
+        return sorted(unmeasured, key=lambda point: point not in neighbours)
+
     def random(self, trials: Trials, count: int) -> list[Point]:
         """Up to `count` unmeasured points from anywhere in the space."""
         unmeasured = (point for point in self._draws if point not in trials.times)

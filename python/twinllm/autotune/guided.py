@@ -15,6 +15,7 @@ from twinllm.autotune.surrogate import Surrogate
 
 _INITIAL_POPULATION = 10
 _EVALUATIONS_PER_FIT = 2
+_LAST_CHECK = 0.3  # At most this share of the patience, on top of it.
 _PATIENCE_WITH_NOTHING_WORKING = 3  # Times the usual patience.
 
 
@@ -24,8 +25,9 @@ class GuidedSearch(Search):
     Args:
         noise: The standard deviation of one measurement, as a share of its time. A gain counts as
             progress when it exceeds twice this.
-        patience: Stop after this many evaluations without progress. One that ties with the best,
-            within the noise, counts double. By default `default_patience(space)`.
+        patience: After this many evaluations without progress, check the configs around the best
+            and stop. A tie with the best, within the noise, counts double.
+            By default `default_patience(space)`.
         max_evaluations: Stop here at the latest.
         enumerate_up_to: A space with at most this many allowed configs is measured in full.
         seed: Fixes the random choices.
@@ -49,7 +51,7 @@ class GuidedSearch(Search):
     @staticmethod
     def default_patience(space: Space) -> int:
         """Grows with the number of parameters, since each is one more way to improve."""
-        return 40 + 9 * sum(count > 1 for count in space.shape)
+        return min(30 + 10 * sum(count > 1 for count in space.shape), 100)
 
     def _search(self, space: Space, trials: Trials, rng: np.random.Generator) -> SearchResult:
         draws = starting_points(space, rng)
@@ -63,27 +65,26 @@ class GuidedSearch(Search):
 
         candidates, surrogate = Candidates(space, drawn, draws, rng), Surrogate(space, rng)
         patience = self.patience or self.default_patience(space)
-        while (reason := self._stop_reason(trials, patience)) is None:
+        while (best_time := min(trials.times.values())) > 0:
             count = min(_EVALUATIONS_PER_FIT, self.max_evaluations - len(trials.times))
-            if math.isinf(min(trials.times.values())):
+            if count == 0:
+                return trials.result(StopReason.MAX_EVALUATIONS)
+            stall = self._stall(trials.times.values()) / patience
+            if stall >= 1:
+                # The model may be wrong about the best config's own surroundings, so check them.
+                batch = candidates.around_best(trials)[:count] if stall < 1 + _LAST_CHECK else []
+            elif math.isinf(best_time):
                 batch = candidates.random(trials, count)
             else:
                 offered = candidates.offer(trials)
                 batch = offered and surrogate.most_promising(trials.times, offered, count)
             if not batch:
-                return trials.result(StopReason.EXHAUSTED)
+                return trials.result(
+                    StopReason.WITHIN_NOISE if stall >= 1 else StopReason.EXHAUSTED
+                )
             for point in batch:
                 trials.evaluate(point)
-        return trials.result(reason)
-
-    def _stop_reason(self, trials: Trials, patience: int) -> StopReason | None:
-        if min(trials.times.values()) == 0:
-            return StopReason.ZERO_TIME
-        if len(trials.times) >= self.max_evaluations:
-            return StopReason.MAX_EVALUATIONS
-        if self._stall(trials.times.values()) >= patience:
-            return StopReason.WITHIN_NOISE
-        return None
+        return trials.result(StopReason.ZERO_TIME)
 
     def _stall(self, times: Iterable[float]) -> float:
         """The patience used up since the last progress. Small gains add up to progress."""

@@ -22,6 +22,7 @@ _MAX_ROWS_ABOVE_HEADER = 100
 _FAILED = frozenset(
     ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "infinity", "failed", "error")
 )
+_NOTES = frozenset(("note", "notes", "remark", "remarks", "comment", "comments", "status"))
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?")
 _NUMBER_WITH_MARKS = re.compile(r"[+-]?\d[\d.,'\s]*")
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -124,7 +125,7 @@ def _read_times(text: str) -> tuple[list[str], dict[tuple[Value, ...], float]]:
     cells = _with_decimal_points(columns.pop(TIME_COLUMN))
     row_times = [_time(cell, line) for cell, line in zip(cells, lines, strict=True)]
     # Sorted, so that a seed's run does not depend on the order of the columns.
-    names = sorted(name for name, column in columns.items() if any(column))
+    names = sorted(name for name in columns if any(columns[name]) and name not in _NOTES)
     if not names or not any(map(math.isfinite, row_times)):
         raise ValueError("has no row with both parameters and a time")
     configs = zip(*(_values(name, columns[name], lines) for name in names), strict=True)
@@ -185,7 +186,9 @@ def _value(name: str, cell: str, line: int) -> Value:
         number = float(cell)
         return int(number) if number.is_integer() else number
     if not cell:
-        raise ValueError(f"line {line} has no value for {name}; every column but the time needs one")
+        raise ValueError(
+            f"line {line} has no value for {name}; every column but the time needs one"
+        )
     if _NUMBER_WITH_MARKS.fullmatch(cell):
         raise ValueError(f"line {line}: {name} is {cell!r}; write a plain number such as 1024")
     return cell

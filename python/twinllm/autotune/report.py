@@ -41,7 +41,9 @@ def replay_json(replays: Sequence[Replay]) -> dict[str, Any]:
 def replay_table(replays: Sequence[Replay]) -> Table:
     """A row for each search on each space, then pooled rows if there are several spaces."""
     figures = (Column(heading, justify="right") for heading in _FIGURES)
-    table = Table(Column("Space", overflow="fold"), "Search", *figures, box=box.SIMPLE, collapse_padding=True)
+    table = Table(
+        Column("Space", overflow="fold"), "Search", *figures, box=box.SIMPLE, collapse_padding=True
+    )
     for replay in replays:
         name = replay.recorded.name + (" (flat)" if replay.flat else "")
         table.add_row(Text(name), replay.strategy, *_cells(score([replay])))

@@ -1,5 +1,6 @@
 """A Gaussian process that guesses which unmeasured configs are worth measuring."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -23,7 +24,7 @@ _CALIBRATION_GROWTH = 1.4
 _CALIBRATION_CALLS = 8
 _CALIBRATION_VALUES = 400_000  # Points squared times features: the size of one gradient.
 _MAX_FIT_POINTS = 200  # A fit costs the cube of this.
-_MAX_CHOICE_FEATURES = 8
+_MAX_CHOICE_FEATURES = 24
 
 
 class Surrogate:
@@ -106,7 +107,7 @@ def _choice_features(count: int, rng: np.random.Generator) -> Array:
     if count <= 2:
         return np.arange(count, dtype=np.float64)[:, None]
     if count <= _MAX_CHOICE_FEATURES:
-        return np.eye(count) * 0.5**0.5
+        return np.eye(count) * math.sqrt(0.5)
     return rng.normal(0, (2 * _MAX_CHOICE_FEATURES) ** -0.5, (count, _MAX_CHOICE_FEATURES))
 
 

@@ -4,6 +4,7 @@ import typer
 
 from twinllm.cli.bench_bindings import bench_bindings
 from twinllm.cli.info import info
+from twinllm.cli.tune import tune
 
 app = typer.Typer(
     help="Run, serve and measure language models.",
@@ -14,6 +15,7 @@ app = typer.Typer(
 bench = typer.Typer(help="Measure a part of twinllm on this machine.", no_args_is_help=True)
 
 app.command()(info)
+app.command()(tune)
 app.add_typer(bench, name="bench")
 bench.command("bindings")(bench_bindings)
 
