@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "runtime/gpu.h"
+#include "runtime/step_upload.h"
 
 namespace twinllm::runtime::gpu {
 namespace {
@@ -52,6 +53,9 @@ void upload_graph(Device, StreamHandle, GraphHandle) {
   refuse();
 }
 void launch_graph(Device, StreamHandle, GraphHandle) {
+  void upload(Device, StreamHandle, const UploadArgs&) {
+    refuse();
+  }
   refuse();
 }
 

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/model_config.h"
+#include "executor/executor_config.h"
+#include "executor/iteration_stats.h"
+#include "executor/outbox.h"
+#include "executor/request.h"
+#include "executor/step.h"
+
+namespace twinllm {
+
+class KVCacheEventManager;
+
+/// Serves requests over a KV pool. It has no thread of its own: a caller lends it one through
+/// `next_step`, and runs the model whenever that returns a step. Every method is safe from any
+/// thread, and none holds a lock while it lets go of the pool.
+class Executor {
+ public:
+  Executor(const ModelConfig& model, const ExecutorConfig& config, const SharedTensor& kv_pool);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  ~Executor();
+
+  /// Queues all of the requests, or refuses the first bad one by its index and queues none.
+  std::vector<uint64_t> enqueue_requests(std::span<const Request> requests);
+  [[nodiscard]] bool can_enqueue_requests() const;
+  /// Does nothing for a request that is not open. `discard` drops its responses.
+  void cancel_request(uint64_t id, std::optional<int32_t> sample, bool discard);
+  std::vector<Response> await_responses(WantedIds ids, std::chrono::nanoseconds timeout);
+  [[nodiscard]] int64_t get_num_responses_ready(std::optional<uint64_t> id) const;
+
+  std::vector<IterationStats> get_latest_iteration_stats();
+  /// The last step's statistics, with the occupancy as it is now.
+  [[nodiscard]] IterationStats get_current_stats() const;
+  /// Null if events are off.
+  [[nodiscard]] std::shared_ptr<KVCacheEventManager> get_kv_cache_event_manager() const;
+
+  /// Steps until a step has no graph, the executor stops, there is no work at or after
+  /// `idle_deadline`, or `slice` has passed.
+  LoopExit next_step(std::chrono::steady_clock::time_point idle_deadline,
+                     std::chrono::nanoseconds slice);
+  /// The step's work, sampling included, is queued. Does nothing once the executor has stopped.
+  void finish_step(const Step& step);
+
+  [[nodiscard]] std::vector<StepBucket> graph_buckets();
+  std::shared_ptr<Step> capture_step(const StepBucket& bucket, StreamHandle stream);
+  /// The graph must live until the executor has stopped.
+  void add_graph(const StepBucket& bucket, void* graph);
+
+  /// Drops all requests, waits for the device and frees the memory. Later calls throw.
+  void shutdown();
+  /// The same, and waiting and later calls name `message` as the cause.
+  void fail(const std::string& message);
+
+ private:
+  struct State;
+
+  [[nodiscard]] bool is_forked() const;
+  /// Refuses a forked child, where the locks and the device are not usable.
+  [[nodiscard]] State& state() const;
+  void stop(const std::string& cause);
+  template <typename Action>
+  void fail_on_error(std::unique_lock<std::mutex>& lock, const Action& action);
+
+  pid_t process_;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace twinllm

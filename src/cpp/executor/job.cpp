@@ -1,0 +1,186 @@
+#include "executor/job.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace twinllm {
+namespace {
+
+/// Each sample has its own copy of the prompt, the stop words and the biases.
+constexpr int64_t kMaxRequestIds = int64_t{1} << 27;
+
+void check_request(const Request& request, int32_t vocab_size) {
+  request.validate();
+  require(!request.input_token_ids.empty(), "the prompt is empty; it needs at least one token");
+  check_token_ids("the prompt", request.input_token_ids, vocab_size);
+  if (request.end_id) {
+    check_token_ids("end_id", {&*request.end_id, 1}, vocab_size);
+  }
+  int64_t num_ids =
+      std::ssize(request.input_token_ids) + std::ssize(request.sampling_config.logit_bias);
+  for (const std::vector<int32_t>& word : request.stop_words) {
+    check_token_ids("stop_words (stop_token_ids)", word, vocab_size);
+    num_ids += std::ssize(word);
+  }
+  const int32_t num_samples = request.sampling_config.num_return_sequences;
+  require(num_samples * num_ids <= kMaxRequestIds, num_samples, " samples of ", num_ids,
+          " token ids each exceed the limit of ", kMaxRequestIds, " in a request; ask for fewer");
+}
+
+/// The single tokens that end a request, which `min_tokens` holds back.
+std::vector<int32_t> list_end_ids(const Request& request) {
+  std::vector<int32_t> ids;
+  if (request.end_id) {
+    ids.push_back(*request.end_id);
+  }
+  for (const std::vector<int32_t>& word : request.stop_words) {
+    if (word.size() == 1) {
+      ids.push_back(word.front());
+    }
+  }
+  return ids;
+}
+
+TokenLogProbs to_log_probs(const SampledToken& token) {
+  TokenLogProbs log_probs;
+  log_probs.log_prob = token.logprob;
+  log_probs.rank = token.rank;
+  log_probs.top_token_ids.reserve(token.num_top);
+  log_probs.top_log_probs.reserve(token.num_top);
+  for (const TokenLogprob& top : std::span(token.top, token.num_top)) {
+    log_probs.top_token_ids.push_back(top.token);
+    log_probs.top_log_probs.push_back(top.logprob);
+  }
+  return log_probs;
+}
+
+}  // namespace
+
+Sample::Sample(Job& job, int32_t index, const Request& request, int32_t max_new_tokens,
+               LlmRequestOptions options, SamplingState sampling)
+    : LlmRequest(job.id(), request.input_token_ids, max_new_tokens, std::move(options)),
+      job(&job),
+      index(index),
+      sampling(std::move(sampling)) {}
+
+Job::Job(uint64_t id, const Request& request, int32_t vocab_size, const KVCacheManager& cache)
+    : id_(id),
+      client_id_(request.client_id),
+      output_(request.output_config),
+      streaming_(request.streaming),
+      processes_logits_(request.processes_logits),
+      arrival_(Clock::now()) {
+  check_request(request, vocab_size);
+  const int64_t prompt_len = std::ssize(request.input_token_ids);
+  create_samples(request, cache.check_request(prompt_len, request.max_tokens), vocab_size);
+  if (request.allotted_time) {
+    deadline_ = arrival_ + *request.allotted_time;
+  }
+  if (output_.return_prompt_log_probs) {
+    num_scores_ = static_cast<int32_t>(prompt_len - 1);
+    prompt_log_probs_.emplace_back();  // Nothing predicts the first token.
+  }
+}
+
+void Job::create_samples(const Request& request, int32_t max_new_tokens, int32_t vocab_size) {
+  const SamplingConfig& config = request.sampling_config;
+  const std::vector<int32_t> end_ids = list_end_ids(request);
+  LlmRequestOptions options = request.options();
+  if (config.num_return_sequences > 1) {
+    options.parent_request_id = id_;
+  }
+  for (int32_t index = 0; index < config.num_return_sequences; ++index) {
+    options.skip_block_reuse = output_.return_prompt_log_probs && index == 0;
+    samples_.push_back(std::make_shared<Sample>(
+        *this, index, request, max_new_tokens, options,
+        SamplingState(config, vocab_size, request.input_token_ids, end_ids, index)));
+  }
+}
+
+void Job::plan(const ScheduledSequence& sequence, int32_t first_token, int64_t iter,
+               LogitRows& rows) {
+  if (!metrics_.first_iter) {
+    metrics_.first_iter = iter;
+    metrics_.queue_time = age();
+  }
+  metrics_.last_iter = iter;
+  const Sample& sample = Sample::of(sequence.request);
+  // After a pause the prompt is computed again, but what has been scored is not scored twice.
+  const int32_t end = std::min(sequence.position + sequence.num_tokens, num_scores_);
+  for (; sample.index == 0 && num_scores_planned_ < end; ++num_scores_planned_) {
+    rows.add(first_token + num_scores_planned_ - sequence.position,
+             {.scored_token = sample.tokens()[num_scores_planned_ + 1],
+              .top_logprobs = output_.top_prompt_log_probs});
+  }
+  if (sequence.samples) {
+    rows.add(first_token + sequence.num_tokens - 1,
+             {.state = &sample.sampling,
+              .scored_token = std::nullopt,
+              .slot = sample.seq_slot(),
+              .token_in_flight = sequence.position >= sample.num_tokens(),
+              .top_logprobs =
+                  output_.return_log_probs ? std::optional(output_.top_log_probs) : std::nullopt});
+  }
+}
+
+void Job::add_prompt_score(const SampledToken& score) {
+  prompt_log_probs_.emplace_back(to_log_probs(score));
+  ++num_scores_known_;
+}
+
+void Job::add_token(Sample& sample, const SampledToken& token) {
+  if (!metrics_.time_to_first_token) {
+    metrics_.time_to_first_token = age();
+  }
+  sample.sampling.append(token.token);
+  if (output_.return_log_probs) {
+    sample.log_probs.push_back(to_log_probs(token));
+  }
+}
+
+bool Job::is_streaming() const {
+  // The first response carries the prompt's logprobs, so it waits for them.
+  return streaming_ && (num_scores_known_ == num_scores_ ||
+                        samples_.front()->state() == LlmRequestState::kGenerationComplete);
+}
+
+Response Job::take_response() {
+  changed_ = false;
+  Response response{.request_id = id_, .client_id = client_id_, .result = {}};
+  Result& result = response.result;
+  result.is_final = is_done();
+  result.num_cached_tokens = samples_.front()->prepopulated_prompt_len();
+  result.prompt_log_probs = std::exchange(prompt_log_probs_, {});
+  for (const RequestPtr& sample : samples_) {
+    report_sample(Sample::of(sample), result);
+  }
+  if (result.is_final && output_.return_perf_metrics) {
+    metrics_.total_time = age();
+    for (const RequestPtr& sample : samples_) {
+      metrics_.num_pauses += sample->num_pauses();
+    }
+    result.request_perf_metrics = metrics_;
+  }
+  return response;
+}
+
+void Job::report_sample(Sample& sample, Result& result) const {
+  const auto tokens = sample.tokens().subspan(sample.prompt_len() + sample.num_reported);
+  sample.num_reported = sample.num_generated_tokens();
+  result.output_token_ids.emplace_back(tokens.begin(), tokens.end());
+  result.finish_reasons.push_back(sample.finish_reason());
+  if (output_.return_log_probs) {
+    for (const TokenLogProbs& token : sample.log_probs) {
+      sample.cum_log_prob += token.log_prob;
+    }
+    result.log_probs.push_back(std::exchange(sample.log_probs, {}));
+    result.cum_log_probs.push_back(sample.cum_log_prob);
+  }
+}
+
+std::chrono::microseconds Job::age() const {
+  return std::chrono::duration_cast<std::chrono::microseconds>(Clock::now() - arrival_);
+}
+
+}  // namespace twinllm

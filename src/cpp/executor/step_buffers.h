@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/attention_planner.h"
+#include "base/sampling_planner.h"
+#include "batch_manager/micro_batch_scheduler.h"
+#include "executor/step.h"
+#include "runtime/cuda_stream.h"
+
+namespace twinllm {
+
+/// The rows of logits that a step needs: for each, a token of the step and what to do with it.
+struct LogitRows {
+  std::vector<int32_t> tokens;
+  std::vector<SamplingRow> sampling;
+
+  void add(int32_t token, const SamplingRow& row) {
+    tokens.push_back(token);
+    sampling.push_back(row);
+  }
+  void clear() {
+    tokens.clear();
+    sampling.clear();
+  }
+};
+
+/// Turns a scheduled batch into what a model and the sampler read on the device. A step calls
+/// `analyze`, picks a bucket that holds the result and calls `write`. It then launches the
+/// bucket's graph, or calls `upload` and runs the model on `view`.
+///
+/// Steps take turns at two staging buffers, so a step must have ended on the device before the
+/// second one after it is written.
+class StepBuffers {
+ public:
+  /// `largest` holds every step.
+  StepBuffers(const AttentionShape& shape, int32_t vocab_size, const StepBucket& largest,
+              const runtime::CudaStream& stream);
+
+  /// Returns the step's exact size. The arguments must not change until `write`.
+  StepBucket analyze(const ScheduledBatch& batch, const LogitRows& rows);
+  /// False if the analyzed step has more penalties and biases than the fixed layout has room for.
+  [[nodiscard]] bool fits_graph() const { return num_list_words_ <= max_list_words_; }
+  /// Returns where the sampler will leave its results, which have a token of -1 until it has.
+  std::span<const SampledToken> write(const StepBucket& bucket);
+  /// Queues the kernel that brings the words of the last `write` to the device.
+  void upload(const StepBucket& bucket, const runtime::CudaStream& stream) const;
+
+  /// Lends out the device memory until `end_lease`, or until the next `write` or `view`.
+  std::shared_ptr<Step> view(const StepBucket& bucket);
+  /// Makes kernels refuse the plans of the last `view`, and waits for those that are reading them.
+  void end_lease();
+
+ private:
+  struct Memory;
+
+  int64_t write_inputs(const StepBucket& bucket, std::span<int32_t> words);
+  int64_t write_sampling(const StepBucket& bucket, int32_t first_result);
+
+  runtime::CudaStream stream_;
+  StepBucket largest_;
+  AttentionPlanner attention_;
+  SamplingPlanner sampling_;
+  int64_t max_list_words_;
+  std::shared_ptr<Memory> memory_;
+
+  const ScheduledBatch* batch_ = nullptr;
+  const LogitRows* rows_ = nullptr;
+  std::vector<SequenceBlocks> sequences_;
+  int64_t num_list_words_ = 0;
+};
+
+}  // namespace twinllm

@@ -1,0 +1,298 @@
+#include "executor/step_loop.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+
+namespace twinllm {
+namespace {
+
+/// Scoring a prompt takes a row of logits for each token, so such steps get fewer prompt tokens.
+constexpr int32_t kMaxScoredTokens = 1024;
+
+bool can_chunk(const KvCacheShape& cache) {
+  return cache.kv_cache_type != KVCacheType::kDisabled;
+}
+
+StepBucket largest_step(const ExecutorConfig& config, const KvCacheShape& cache) {
+  const int32_t sequences = cache.max_num_sequences;
+  const auto tokens = static_cast<int32_t>(
+      std::min<int64_t>(config.max_num_tokens, int64_t{sequences} * cache.max_seq_len));
+  const int32_t rows = can_chunk(cache) ? std::min(tokens, sequences + kMaxScoredTokens) : tokens;
+  return {tokens, sequences, rows, false};
+}
+
+}  // namespace
+
+KvCacheShape cache_shape(const ModelConfig& model, const ExecutorConfig& config,
+                         const TensorView& kv_pool) {
+  config.validate();
+  const AttentionShape pool = describe_pool(model, kv_pool);
+  KvCacheShape shape{.num_blocks = pool.num_blocks,
+                     .tokens_per_block = pool.block_size,
+                     .max_num_sequences = std::min(config.max_batch_size, config.max_num_tokens),
+                     .max_seq_len = model.max_seq_len,
+                     .bytes_per_block = model.kv_bytes_per_token() * pool.block_size,
+                     .kv_cache_type = model.kv_cache_type};
+  if (!can_chunk(shape)) {
+    shape.max_seq_len = std::min(model.max_seq_len, config.max_num_tokens + 1);
+  }
+  return shape;
+}
+
+StepLoop::StepLoop(const ModelConfig& model, const ExecutorConfig& config,
+                   const SharedTensor& kv_pool, const std::shared_ptr<KVCacheManager>& cache,
+                   Channels& channels)
+    : channels_(channels),
+      vocab_size_(model.vocab_size),
+      depth_(config.overlap_depth.value_or(kv_pool.view.device.is_cuda() ? 2 : 1)),
+      pad_steps_(config.pad_steps),
+      largest_(largest_step(config, cache->shape())),
+      capacity_(std::make_shared<CapacityScheduler>(
+          cache, config.scheduler_config.capacity_scheduler_policy)),
+      micro_batch_(capacity_, largest_.num_tokens, config.scheduler_config.context_chunking_policy),
+      jobs_(capacity_),
+      pool_(kv_pool, cache->num_host_blocks()),
+      buffers_(describe_pool(model, kv_pool.view), vocab_size_, largest_, pool_.stream()),
+      flights_{Flight(kv_pool.view.device), Flight(kv_pool.view.device)} {
+  for (const StepBucket& bucket : list_buckets(largest_.num_sequences, largest_.num_tokens)) {
+    graphs_.push_back({.bucket = bucket});
+  }
+  update_occupancy();
+  channels_.stats.set_current(stats_);
+}
+
+LoopExit StepLoop::run(Clock::time_point idle_deadline, Clock::time_point slice_end) {
+  do {
+    Orders orders = channels_.inbox.take();
+    if (orders.stop) {
+      return {};
+    }
+    if (jobs_.apply(std::move(orders))) {
+      update_occupancy();
+      channels_.stats.set_current(stats_);
+      jobs_.report(channels_.outbox);
+    }
+    if (has_room_in_flight() && launch_next()) {
+      if (open_step_) {
+        return {.step = open_step_};
+      }
+    } else if (num_committed_ < num_planned_) {
+      commit();
+    } else if (!channels_.inbox.wait_until(std::min(idle_deadline, slice_end))) {
+      return {.step = nullptr, .interrupted = slice_end < idle_deadline};
+    }
+  } while (Clock::now() < slice_end);
+  return {.step = nullptr, .interrupted = true};
+}
+
+bool StepLoop::has_room_in_flight() {
+  const int64_t in_flight = num_planned_ - num_committed_;
+  // A logits processor is shown all tokens so far, so its last one must be committed first.
+  return in_flight == 0 || (in_flight < depth_ && !flight(num_planned_ - 1).processes_logits);
+}
+
+bool StepLoop::launch_next() {
+  Flight& step = flight(num_planned_);
+  step.batch = schedule();
+  if (!step.batch) {
+    return false;
+  }
+  const ScheduledBatch& batch = *step.batch;
+  step.planned_at = Clock::now();
+  pool_.copy_blocks(batch.copies);
+  plan_rows(step);
+  const StepBucket size = buffers_.analyze(batch, step.rows);
+  const Graph graph = choose_graph(size, step.processes_logits || !buffers_.fits_graph());
+  step.results = buffers_.write(graph.bucket);
+  if (graph.handle != nullptr) {
+    pool_.stream().launch_graph(graph.handle);
+    pool_.stream().record(step.done);
+  } else {
+    buffers_.upload(graph.bucket, pool_.stream());
+    open_step_ = buffers_.view(graph.bucket);
+    open_step_->rows_to_process = std::exchange(step.rows_to_process, {});
+  }
+  step.stats.iter = num_planned_++;
+  step.stats.num_gen_requests = batch.num_generation_requests;
+  step.stats.num_context_requests =
+      static_cast<int32_t>(batch.sequences.size()) - batch.num_generation_requests;
+  step.stats.num_ctx_tokens = batch.num_tokens - batch.num_generation_requests;
+  step.stats.num_paused_requests = std::exchange(num_paused_, 0);
+  step.stats.used_graph = graph.handle != nullptr;
+  return true;
+}
+
+std::shared_ptr<ScheduledBatch> StepLoop::schedule() {
+  num_paused_ += static_cast<int32_t>(capacity_->schedule().size());
+  const auto scores_prompt = [](const RequestPtr& request) {
+    const Sample& sample = Sample::of(request);
+    return sample.context_remaining_length() > 0 && sample.index == 0 &&
+           sample.job->has_prompt_to_plan();
+  };
+  if (can_chunk(capacity_->cache()->shape()) &&
+      std::ranges::any_of(capacity_->running(), scores_prompt)) {
+    return micro_batch_.schedule(kMaxScoredTokens);
+  }
+  return micro_batch_.schedule();
+}
+
+void StepLoop::plan_rows(Flight& step) const {
+  step.rows.clear();
+  step.row_sequences.clear();
+  int32_t first_token = 0;
+  int32_t index = 0;
+  for (const ScheduledSequence& sequence : step.batch->sequences) {
+    const Sample& sample = Sample::of(sequence.request);
+    sample.job->plan(sequence, first_token, num_planned_, step.rows);
+    step.row_sequences.resize(step.rows.tokens.size(), index++);
+    first_token += sequence.num_tokens;
+    if (sequence.samples && sample.job->processes_logits()) {
+      const auto output = sample.tokens().subspan(sample.prompt_len());
+      step.rows_to_process.push_back({.row = static_cast<int32_t>(step.rows.tokens.size()) - 1,
+                                      .request_id = sample.request_id(),
+                                      .sample = sample.index,
+                                      .output_token_ids = {output.begin(), output.end()}});
+    }
+  }
+  step.processes_logits = !step.rows_to_process.empty();
+}
+
+StepLoop::Graph StepLoop::choose_graph(const StepBucket& size, bool needs_caller) const {
+  StepBucket padded = size;
+  bool pads = pad_steps_;
+  for (const Graph& graph : graphs_) {
+    if (!graph.bucket.holds(size)) {
+      continue;
+    }
+    if (graph.handle != nullptr && !needs_caller) {
+      return graph;
+    }
+    if (std::exchange(pads, false)) {
+      padded = graph.bucket;
+    }
+  }
+  return {.bucket = padded};
+}
+
+void StepLoop::require_open(const Step& step) const {
+  require_state(&step == open_step_.get(),
+                "this step is finished already, or did not come from this executor's next_step");
+}
+
+void StepLoop::require_no_open_step() const {
+  require_state(!open_step_, "the last step is still open; call finish_step or fail first");
+}
+
+void StepLoop::finish_step() {
+  pool_.stream().record(flight(num_planned_ - 1).done);
+  open_step_.reset();
+  buffers_.end_lease();
+}
+
+void StepLoop::drain() noexcept {
+  try {
+    for (int64_t iter = num_committed_; iter < num_planned_; ++iter) {
+      flight(iter).done.synchronize();
+    }
+    if (open_step_) {
+      pool_.stream().synchronize();
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a faulted GPU runs nothing.
+  }
+}
+
+void StepLoop::commit() {
+  Flight& step = flight(num_committed_);
+  step.done.synchronize();
+  read_tokens(step);
+  const RequestList released = micro_batch_.commit(tokens_);
+  for (size_t row = 0; row < step.results.size(); ++row) {
+    const ScheduledSequence& sequence = step.batch->sequences[step.row_sequences[row]];
+    Sample& sample = Sample::of(sequence.request);
+    if (step.rows.sampling[row].scored_token) {
+      sample.job->add_prompt_score(step.results[row]);
+    } else if (sequence.kept) {
+      jobs_.add_token(sample, step.results[row]);
+    }
+  }
+  for (const RequestPtr& sample : released) {
+    jobs_.release(Sample::of(sample));
+  }
+  step.batch.reset();
+  ++num_committed_;
+
+  const Clock::time_point start = std::max(step.planned_at, committed_at_);
+  committed_at_ = Clock::now();
+  stats_ = step.stats;
+  stats_.iter_latency_ms = std::chrono::duration<double, std::milli>(committed_at_ - start).count();
+  stats_.num_completed_requests = static_cast<int32_t>(released.size());
+  update_occupancy();
+  // The statistics go first, so that whoever reads a response finds its step among them.
+  channels_.stats.push(stats_);
+  jobs_.report(channels_.outbox);
+}
+
+void StepLoop::read_tokens(const Flight& step) {
+  tokens_.clear();
+  for (size_t row = 0; row < step.results.size(); ++row) {
+    const int32_t token = step.results[row].token;
+    require_state(token >= 0 && token < vocab_size_, "no token was sampled in step ",
+                  step.stats.iter,
+                  "; call kernels.sample before finish_step, on the executor's stream");
+    if (!step.rows.sampling[row].scored_token) {
+      tokens_.push_back(token);
+    }
+  }
+}
+
+void StepLoop::update_occupancy() {
+  stats_.num_active_requests = static_cast<int32_t>(capacity_->running().size());
+  stats_.num_queued_requests = capacity_->num_waiting();
+  stats_.kv_cache_stats = capacity_->cache()->stats();
+}
+
+std::vector<StepBucket> StepLoop::graph_buckets() const {
+  std::vector<StepBucket> buckets;
+  if (pool_.stream().device().is_cuda()) {
+    for (auto graph = graphs_.rbegin(); graph != graphs_.rend(); ++graph) {
+      buckets.push_back(graph->bucket);
+    }
+  }
+  return buckets;
+}
+
+StepLoop::Graph& StepLoop::graph_of(const StepBucket& bucket) {
+  require_state(pool_.stream().device().is_cuda(), "graphs need a GPU");
+  require_state(num_planned_ == 0, "graphs are captured before the first step");
+  const auto graph = std::ranges::find(graphs_, bucket, &Graph::bucket);
+  require(graph != graphs_.end(), "this executor has no such bucket");
+  return *graph;
+}
+
+std::shared_ptr<Step> StepLoop::capture_step(const StepBucket& bucket, StreamHandle stream) {
+  graph_of(bucket);
+  const runtime::CudaStream target(pool_.stream().device(), stream);
+  if (target.is_capturing()) {
+    // Nothing runs now, so the staging buffers keep their turn.
+    buffers_.upload(bucket, target);
+    return buffers_.view(bucket);
+  }
+  const ScheduledBatch no_sequences;
+  const LogitRows no_rows;
+  buffers_.analyze(no_sequences, no_rows);
+  buffers_.write(bucket);
+  buffers_.upload(bucket, target);
+  target.synchronize();
+  return buffers_.view(bucket);
+}
+
+void StepLoop::add_graph(const StepBucket& bucket, runtime::gpu::GraphHandle graph) {
+  Graph& entry = graph_of(bucket);
+  require(graph != nullptr, "the graph's handle is null");
+  pool_.stream().upload_graph(graph);
+  entry.handle = graph;
+}
+
+}  // namespace twinllm

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "base/host_device.h"
+#include "runtime/buffer_manager.h"
+
+namespace twinllm::runtime {
+
+/// The input id that stands for the last token sampled in `slot`, which the host may not know yet.
+constexpr int32_t token_in_flight(int32_t slot) {
+  return -1 - slot;
+}
+
+TWINLLM_HOST_DEVICE inline int32_t resolve_token(int32_t id, const int32_t* last_tokens) {
+  return id >= 0 ? id : last_tokens[-1 - id];
+}
+
+/// Words move in groups of this many, 16 bytes.
+inline constexpr int64_t kGroupWords = 4;
+/// The start of a run that a GPU fetches without waiting to learn the run's length.
+inline constexpr int64_t kHeadWords = 1024;
+
+/// A staging buffer holds two runs of words, at 0 and at `second_run`, and their lengths in its
+/// last group. Every offset and length is a whole number of groups.
+struct UploadArgs {
+  const int32_t* staging;  // Two buffers of `buffer_words`.
+  int64_t buffer_words;
+  int64_t second_run;
+  /// The first run starts with this many input ids.
+  int64_t num_ids;
+  int32_t* words;
+  const int32_t* last_tokens;
+  /// Counts on the device, so that each upload knows whose turn it is among the two buffers.
+  uint32_t* tickets;
+};
+
+namespace gpu {
+void upload(Device device, StreamHandle stream, const UploadArgs& args);
+}
+
+/// Brings the words of a step to the device. The host fills two pinned buffers in turn, so it can
+/// write one step while the last is still queued. The kernel's arguments are the same for both
+/// buffers, so it can be the first node of a graph.
+class StepUpload {
+ public:
+  StepUpload(const BufferManager& manager, std::array<int64_t, 2> max_words, int32_t num_slots);
+
+  /// 0 or 1: the buffer that the next upload reads.
+  [[nodiscard]] int32_t turn() const { return turn_; }
+  /// Where the host writes a run of the next upload.
+  [[nodiscard]] std::span<int32_t> staging(int run) const;
+  /// Ends the writing. Exactly one upload must run for each call, by `launch` or in a graph.
+  void seal(std::array<int64_t, 2> num_words);
+  void launch(const CudaStream& stream, int64_t num_ids) const;
+
+  /// Where a run arrives on the device.
+  [[nodiscard]] int32_t* words(int run) const { return words_.view.as<int32_t>() + starts_[run]; }
+  /// [num_slots] on the device: the sampler leaves each slot's latest token here.
+  [[nodiscard]] int32_t* last_tokens() const { return last_tokens_.view.as<int32_t>(); }
+
+ private:
+  [[nodiscard]] int64_t buffer_words() const { return starts_[2] + kGroupWords; }
+
+  /// Of the two runs, and of their lengths.
+  std::array<int64_t, 3> starts_;
+  SharedTensor staging_;
+  SharedTensor words_;
+  SharedTensor last_tokens_;
+  SharedTensor tickets_;
+  int32_t turn_ = 0;
+};
+
+}  // namespace twinllm::runtime
