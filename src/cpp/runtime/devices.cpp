@@ -1,5 +1,7 @@
 #include "runtime/devices.h"
 
+#include <charconv>
+
 #include "base/error.h"
 #include "runtime/gpu.h"
 
@@ -7,6 +9,23 @@ namespace twinllm::runtime {
 
 Device default_device() {
   return gpu::device_count() > 0 ? gpu::current_device() : Device{};
+}
+
+Device parse_device(std::string_view name) {
+  if (name == "cpu") {
+    return {};
+  }
+  if (name == "cuda") {
+    require_device(Device{0});
+    return gpu::current_device();
+  }
+  constexpr std::string_view kPrefix = "cuda:";
+  const std::string_view digits = name.starts_with(kPrefix) ? name.substr(kPrefix.size()) : "";
+  Device device;
+  const char* const end = digits.data() + digits.size();
+  const bool is_number = std::from_chars(digits.data(), end, device.cuda_index).ptr == end;
+  require(is_number && device.is_cuda(), "a device is 'cpu', 'cuda' or 'cuda:N', got '", name, "'");
+  return device;
 }
 
 void require_device(Device device) {

@@ -1,0 +1,45 @@
+#include "executor/step.h"
+
+#include "bindings_common/api.h"
+
+namespace twinllm::bindings {
+namespace {
+
+template <auto Member>
+auto current(const Step& self) {
+  self.require_current();
+  return self.*Member;
+}
+
+void bind(Module& m) {
+  ValueClass<StepBucket>(m, "StepBucket", "The size of a step, padding included.")
+      .field("num_tokens", &StepBucket::num_tokens, "The length of `input_ids`.")
+      .field("num_sequences", &StepBucket::num_sequences, "The sequences that they belong to.")
+      .field("num_logit_rows", &StepBucket::num_logit_rows, "The length of `logit_rows`.")
+      .field("decode_only", &StepBucket::decode_only,
+             "Every sequence has one new token and no prefix is attended to jointly.");
+
+  ValueClass<LogitsRow>(m, "LogitsRow", "A row of logits whose request has `processes_logits`.")
+      .field("row", &LogitsRow::row, "Its index in the step's logits.")
+      .field("request_id", &LogitsRow::request_id, "The request.")
+      .field("sample", &LogitsRow::sample, "Which of the request's samples, from 0.")
+      .field("output_token_ids", &LogitsRow::output_token_ids, "The sample's output so far.");
+
+  HandleClass<Step>(m, "Step", "The inputs of one forward pass. They are valid until finish_step.")
+      .property("bucket", &Step::bucket, "The step's size.")
+      .property("input_ids", current<&Step::input_ids>,
+                "int32: the new tokens of each sequence, one after another.")
+      .property("positions", current<&Step::positions>,
+                "int32: each token's position in its sequence.")
+      .property("logit_rows", current<&Step::logit_rows>,
+                "int32: the tokens whose logits are needed. There may be none.")
+      .property("attention", current<&Step::attention>, "The plan for the attention kernels.")
+      .property("sampling", current<&Step::sampling>, "The plan for kernels.sample.")
+      .property("rows_to_process", &Step::rows_to_process,
+                "The rows of logits to edit in place before sampling.");
+}
+
+const Registration kRegistration("executor", bind);
+
+}  // namespace
+}  // namespace twinllm::bindings
