@@ -14,7 +14,7 @@ constexpr int32_t token_in_flight(int32_t slot) {
   return -1 - slot;
 }
 
-TWINLLM_HOST_DEVICE inline int32_t resolve_token(int32_t id, const int32_t* last_tokens) {
+TWINLLM_HOST_DEVICE int32_t resolve_token(int32_t id, const int32_t* last_tokens) {
   return id >= 0 ? id : last_tokens[-1 - id];
 }
 
