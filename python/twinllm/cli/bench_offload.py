@@ -1,0 +1,28 @@
+"""`twinllm bench offload`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+
+def bench_offload(
+    device: Annotated[str | None, typer.Option(help="By default the GPU, if there is one.")] = None,
+    blocks: Annotated[int, typer.Option(min=2, help="Blocks moved at a time.")] = 256,
+    block_kib: Annotated[int, typer.Option(min=8, help="Llama-3-8B's by default.")] = 2048,
+    rounds: Annotated[int, typer.Option(min=1, help="The median is reported.")] = 7,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Time KV blocks moving to pinned host memory and back, beside one plain copy."""
+    from twinllm.bench.offload import measure_offload
+
+    try:
+        rates = measure_offload(device, blocks, block_kib, rounds)
+    except (ValueError, RuntimeError, MemoryError) as error:
+        raise typer.BadParameter(str(error)) from error
+    if as_json:
+        print(json.dumps({f"{key}_gb_per_s": round(rate, 2) for key, rate in rates.items()}))
+        return
+    for key, baseline in (("offload", "copy_to_host"), ("restore", "copy_to_device")):
+        share = rates[key] / rates[baseline]
+        print(f"{key}  {rates[key]:.1f} GB/s, {share:.0%} of a plain copy's {rates[baseline]:.1f}")
