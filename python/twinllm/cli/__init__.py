@@ -3,6 +3,7 @@
 import typer
 
 from twinllm.cli.bench_bindings import bench_bindings
+from twinllm.cli.bench_offload import bench_offload
 from twinllm.cli.info import info
 from twinllm.cli.tune import tune
 
@@ -18,6 +19,7 @@ app.command()(info)
 app.command()(tune)
 app.add_typer(bench, name="bench")
 bench.command("bindings")(bench_bindings)
+bench.command("offload")(bench_offload)
 
 
 def main() -> None:
