@@ -64,7 +64,7 @@ MicroBatchScheduler::~MicroBatchScheduler() {
   capacity_->has_micro_batch_scheduler_ = false;
 }
 
-std::shared_ptr<ScheduledBatch> MicroBatchScheduler::schedule() {
+std::shared_ptr<ScheduledBatch> MicroBatchScheduler::schedule(int32_t max_context_tokens) {
   if (capacity_->awaits_commit_ || capacity_->running().empty()) {
     return nullptr;
   }
@@ -81,7 +81,7 @@ std::shared_ptr<ScheduledBatch> MicroBatchScheduler::schedule() {
     }
   }
   batch->num_generation_requests = batch->num_tokens;
-  add_contexts(*batch, contexts);
+  add_contexts(*batch, contexts, std::min(max_context_tokens, max_num_tokens_ - batch->num_tokens));
   if (batch->sequences.empty()) {
     return nullptr;
   }
@@ -91,13 +91,13 @@ std::shared_ptr<ScheduledBatch> MicroBatchScheduler::schedule() {
 }
 
 void MicroBatchScheduler::add_contexts(ScheduledBatch& batch,
-                                       std::span<const RequestPtr* const> contexts) {
+                                       std::span<const RequestPtr* const> contexts,
+                                       int32_t budget) {
   std::vector<int32_t> chunks;
   chunks.reserve(contexts.size());
   for (const RequestPtr* request : contexts) {
     chunks.push_back((*request)->context_remaining_length());
   }
-  const int32_t budget = max_num_tokens_ - batch.num_tokens;
   const bool may_cut = capacity_->cache()->shape().kv_cache_type != KVCacheType::kDisabled;
   if (may_cut && policy_ == ContextChunkingPolicy::kEqualProgress) {
     share_equally(chunks, budget);

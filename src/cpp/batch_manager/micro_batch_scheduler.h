@@ -56,8 +56,8 @@ class MicroBatchScheduler {
   ~MicroBatchScheduler();
 
   /// Plans a step, which the caller must run: later steps rely on its keys and values. Null if
-  /// nothing can run before a commit or a new request.
-  std::shared_ptr<ScheduledBatch> schedule();
+  /// nothing can run before a commit or a new request. Contexts get at most `max_context_tokens`.
+  std::shared_ptr<ScheduledBatch> schedule(int32_t max_context_tokens = INT32_MAX);
   /// Ends the oldest step in flight, with one token for each of its sequences that samples.
   /// Returns the requests that are now complete and released.
   RequestList commit(std::span<const int32_t> tokens);
@@ -67,7 +67,8 @@ class MicroBatchScheduler {
   }
 
  private:
-  void add_contexts(ScheduledBatch& batch, std::span<const RequestPtr* const> contexts);
+  void add_contexts(ScheduledBatch& batch, std::span<const RequestPtr* const> contexts,
+                    int32_t budget);
   void add(ScheduledBatch& batch, const RequestPtr& request, int32_t num_tokens);
 
   std::shared_ptr<CapacityScheduler> capacity_;
