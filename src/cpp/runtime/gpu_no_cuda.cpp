@@ -53,9 +53,9 @@ void upload_graph(Device, StreamHandle, GraphHandle) {
   refuse();
 }
 void launch_graph(Device, StreamHandle, GraphHandle) {
-  void upload(Device, StreamHandle, const UploadArgs&) {
-    refuse();
-  }
+  refuse();
+}
+void upload(Device, StreamHandle, const UploadArgs&) {
   refuse();
 }
 
