@@ -6,14 +6,6 @@ namespace twinllm::bindings {
 namespace {
 
 void bind_responses(Module& m) {
-  Enum<FinishReason>(m, "FinishReason", "Why a sample ended.")
-      .member("NOT_FINISHED", FinishReason::kNotFinished)
-      .member("END_ID", FinishReason::kEndId)
-      .member("STOP_WORDS", FinishReason::kStopWords)
-      .member("LENGTH", FinishReason::kLength)
-      .member("TIMED_OUT", FinishReason::kTimedOut)
-      .member("CANCELLED", FinishReason::kCancelled);
-
   ValueClass<TokenLogProbs>(m, "TokenLogProbs",
                             "One position's logprobs, before any sampling setting is applied.")
       .field("log_prob", &TokenLogProbs::log_prob, "That of the token at this position.")
