@@ -151,7 +151,9 @@ def test_logprobs_match_torch_cached_or_not(make, length):
 
 
 def test_scoring_a_long_prompt_takes_a_bounded_number_of_rows(device):
-    engine = Engine(device, blocks=200, block_size=16, model=model_config(2048), max_num_tokens=2048)
+    engine = Engine(
+        device, blocks=200, block_size=16, model=model_config(2048), max_num_tokens=2048
+    )
     output = ex.OutputConfig(return_prompt_log_probs=True)
     [result] = engine.generate(greedy(prompt(1500), 1, output_config=output))
     assert len(result.prompt_log_probs) == 1500

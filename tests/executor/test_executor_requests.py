@@ -82,7 +82,10 @@ def test_readers_get_only_the_requests_they_name():
         (greedy([1, VOCAB], 1), f"token id {VOCAB}, outside the vocabulary of {VOCAB}"),
         (greedy([1], 1, end_id=VOCAB), f"end_id.*{VOCAB}"),
         (greedy([1], 1, stop_words=[[2, VOCAB]]), f"stop_words.*{VOCAB}"),
-        (ex.Request([1], 1, sampling_config=ex.SamplingConfig(logit_bias={VOCAB: 1})), "logit_bias"),
+        (
+            ex.Request([1], 1, sampling_config=ex.SamplingConfig(logit_bias={VOCAB: 1})),
+            "logit_bias",
+        ),
     ],
 )
 def test_a_bad_request_is_refused_by_index_and_nothing_else_changes(bad, message):
