@@ -50,7 +50,9 @@ $(BINDINGS:%=test-%): test-%: $(call needs,test) build-%
 same-tests:
 	$(PYTHON) tools/compare_test_runs.py $(BINDINGS:%=build/reports/%.xml)
 
-parity: $(BINDINGS:%=build-%)
+parity: $(call needs,test) $(BINDINGS:%=build-%)
+	TWINLLM_OTHER_BUILD=build/site/pybind $(call python_with,nanobind) -m pytest \
+	    tests/bindings/test_both_builds.py
 	$(call python_with,nanobind) -m twinllm parity build/site/pybind build/site/nanobind \
 	    --module twinllm.bindings --calls tests/bindings/parity_calls.py \
 	    --allow tests/bindings/parity_allow.txt --junit build/reports/parity.xml

@@ -9,6 +9,9 @@ from twinllm.bindings import _probes
 
 OBJECTS_AT_START = pytest.StashKey()
 
+# It needs the other binding's build too, so `make parity` runs it by name.
+collect_ignore = ["bindings/test_both_builds.py"]
+
 
 def pytest_configure():
     expected = os.environ.get("TWINLLM_EXPECTED_BINDING", twinllm.binding_type)
