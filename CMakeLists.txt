@@ -8,6 +8,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
+set(TWINLLM_API_FLAGS -O2 CACHE STRING "Compiler flags for the bindings, which gain nothing from -O3")
+
 include(cmake/binding_type.cmake)
 include(cmake/cuda.cmake)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)

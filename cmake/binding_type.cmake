@@ -7,8 +7,10 @@ elseif(NOT "$ENV{TWINLLM_BINDING_TYPE}" STREQUAL "")
 else()
   set(binding nanobind)
 endif()
-# A kept build folder must not remember the choice, or dropping the flag would change nothing.
-unset(BINDING_TYPE CACHE)
+# A build folder that pip keeps must not remember the choice, or dropping the flag would do nothing.
+if(SKBUILD)
+  unset(BINDING_TYPE CACHE)
+endif()
 
 if(binding STREQUAL "pybind11")
   set(binding pybind)
