@@ -17,7 +17,9 @@ from twinllm import bindings
 HEADER = "# Generated from the compiled module by `make stubs`. Do not edit.\n"
 LINE_LENGTH = 100
 INDENT = "    "
-QUALIFIED_NAME = re.compile(r"\b((?:twinllm|collections|datetime|enum|typing)(?:\.[a-z_]+)*)\.(?=\w)")
+QUALIFIED_NAME = re.compile(
+    r"\b((?:twinllm|collections|datetime|enum|typing)(?:\.[a-z_]+)*)\.(?=\w)"
+)
 
 
 def signature_and_doc(name: str, member: object) -> tuple[str, str] | None:

@@ -17,17 +17,16 @@ void bind_conversions(Module& m) {
   bind_echo<std::string>(m, "echo_text");
   bind_echo<SharedTensor>(m, "echo_tensor");
   bind_echo<std::vector<int32_t>>(m, "echo_tokens");
-  m.function(
-      "stream_of", [](const TensorView& tensor) { return reinterpret_cast<intptr_t>(tensor.stream); },
-      "The stream on which work on this tensor would be queued.", {"tensor"});
+  m.function("stream_of",
+             [](const TensorView& tensor) { return reinterpret_cast<intptr_t>(tensor.stream); },
+             "The stream on which work on this tensor would be queued.", {"tensor"});
 }
 
 void bind_timings(Module& m) {
   m.function("take_nothing", [] {}, "Does nothing.");
   m.function("take_tensor", [](const TensorView&) {}, "Only converts.", {"tensor"});
-  m.function(
-      "count_tokens", [](const std::vector<int32_t>& tokens) { return tokens.size(); },
-      "Converts with twinllm's caster.", {"tokens"});
+  m.function("count_tokens", [](const std::vector<int32_t>& tokens) { return tokens.size(); },
+             "Converts with twinllm's caster.", {"tokens"});
   m.function(
       "count_tokens_stock",
       [](const Object& tokens) { return library::load_with_stock_caster(tokens.get()).size(); },

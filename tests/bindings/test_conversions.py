@@ -104,7 +104,9 @@ def test_arrays_that_are_not_tokens(tokens):
 
 
 @pytest.mark.parametrize(
-    "tokens", [range(10**12), range(10**30), np.broadcast_to(1, 10**12)], ids=["1e12", "1e30", "view"]
+    "tokens",
+    [range(10**12), range(10**30), np.broadcast_to(1, 10**12)],
+    ids=["1e12", "1e30", "view"],
 )
 def test_endless_tokens_are_refused(tokens):
     with pytest.raises(ValueError, match="at most"):

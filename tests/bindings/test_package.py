@@ -24,7 +24,9 @@ def run_python(*arguments, cwd=None):
 
 def test_binding_type_is_the_library_that_made_the_classes():
     metaclass = type(bindings.ModelConfig).__module__
-    assert metaclass == {"pybind": "pybind11_builtins", "nanobind": "nanobind"}[twinllm.binding_type]
+    assert (
+        metaclass == {"pybind": "pybind11_builtins", "nanobind": "nanobind"}[twinllm.binding_type]
+    )
     assert twinllm.build_info()["binding_type"] == twinllm.binding_type
 
 
@@ -51,7 +53,9 @@ def test_import_after_the_modules_were_forgotten():
         (lambda module, shim: module.unlink(), "is not compiled for Python"),
         (lambda module, shim: module.write_text("broken"), "cannot be loaded"),
         (
-            lambda module, shim: shim.write_text(shim.read_text().replace(twinllm.__version__, "9")),
+            lambda module, shim: shim.write_text(
+                shim.read_text().replace(twinllm.__version__, "9")
+            ),
             "but the package is 9",
         ),
     ],

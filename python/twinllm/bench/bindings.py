@@ -51,7 +51,9 @@ def time_boundary() -> dict[str, float]:
         "array": array,
     }
     timers = {key: timeit.Timer(case.statement, globals=names) for key, case in CASES.items()}
-    calls = {key: int(_ROUND_SECONDS * 100 / timer.timeit(100)) + 1 for key, timer in timers.items()}
+    calls = {
+        key: int(_ROUND_SECONDS * 100 / timer.timeit(100)) + 1 for key, timer in timers.items()
+    }
     rounds = [
         {key: timer.timeit(calls[key]) / calls[key] for key, timer in timers.items()}
         for _ in range(_ROUNDS)

@@ -4,8 +4,10 @@
 import enum
 import typing
 from twinllm.bindings import _probes as _probes
+from twinllm.bindings import batch_manager as batch_manager
 from twinllm.bindings import executor as executor
 from twinllm.bindings import kernels as kernels
+from twinllm.bindings import runtime as runtime
 
 class DataType(enum.Enum):
     """The type of a tensor's items."""
