@@ -12,11 +12,13 @@ class ModelSource:
 
     def __init__(self, model: str | os.PathLike[str], revision: str | None = None) -> None:
         self.name = os.fspath(model)
-        self._revision = revision
+        self.revision = revision
         self._is_local = Path(self.name).expanduser().is_dir()
         if self._is_local and revision is not None:
             raise ValueError(f"revision {revision!r} needs a hub id, but {self.name} is a folder")
         self.folder = Path(self.name).expanduser() if self._is_local else self._first_download()
+        self.location = str(self.folder) if self._is_local else self.name
+        self.config = self.read_json("config.json")
 
     def fetch(self, names: Sequence[str]) -> None:
         """Makes those of the named files that the model has present in `folder`."""
@@ -44,12 +46,12 @@ class ModelSource:
                 f"{self.name!r} is not a folder, and the hub gave no model of that name: {error}"
             ) from error
         # A snapshot's folder is named after its commit, which keeps later files in step with these.
-        self._revision = folder.name
+        self.revision = folder.name
         return folder
 
     def _download(self, names: Sequence[str]) -> Path:
         from huggingface_hub import snapshot_download
 
         return Path(
-            snapshot_download(self.name, revision=self._revision, allow_patterns=list(names))
+            snapshot_download(self.name, revision=self.revision, allow_patterns=list(names))
         )

@@ -1,0 +1,99 @@
+"""The options of `LLM`. The command line makes its flags from these fields."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    import os
+
+    import torch
+
+    from twinllm.bindings import KVCacheType
+    from twinllm.bindings.executor import CapacitySchedulerPolicy, ContextChunkingPolicy
+
+
+def _option(flag_type: type, default: object, description: str) -> Any:
+    return field(default=default, metadata={"type": flag_type, "help": description})
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineArgs:
+    """None leaves a value to be chosen for the model and the device."""
+
+    tokenizer: str | os.PathLike[str] | None = _option(
+        str, None, "A hub id or folder to take the tokenizer from, if not the model's."
+    )
+    revision: str | None = _option(str, None, "The model's branch, tag or commit on the hub.")
+    skip_tokenizer_init: bool = _option(bool, False, "Load no tokenizer: token ids in and out.")
+    trust_remote_code: bool = _option(bool, False, "Let code from the model's repository run.")
+    load_format: str = _option(str, "auto", "auto, safetensors, or dummy for random weights.")
+    generation_config: str = _option(
+        str, "auto", "auto takes sampling defaults from generation_config.json; vllm does not."
+    )
+    device: str | torch.device = _option(
+        str, "auto", "cpu, cuda or cuda:N. auto is the GPU when one can be used."
+    )
+    dtype: str | torch.dtype = _option(
+        str, "auto", "bfloat16, float16 or float32. auto is the checkpoint's."
+    )
+    seed: int | None = _option(int, None, "Makes requests without a seed repeatable.")
+
+    max_model_len: int | None = _option(
+        int, None, "The most tokens in a sequence, prompt and output together."
+    )
+    max_num_seqs: int | None = _option(int, None, "The most sequences in a step.")
+    max_num_batched_tokens: int | None = _option(int, None, "The most tokens in a step.")
+    enforce_eager: bool = _option(bool, False, "Capture no CUDA graphs.")
+    capacity_scheduler_policy: str | CapacitySchedulerPolicy = _option(
+        str, "max_utilization", "max_utilization, guaranteed_no_evict or static_batch."
+    )
+    context_chunking_policy: str | ContextChunkingPolicy = _option(
+        str, "first_come_first_served", "first_come_first_served or equal_progress."
+    )
+    iter_stats_max_iterations: int = _option(int, 1000, "The most unread step statistics kept.")
+
+    gpu_memory_utilization: float = _option(
+        float, 0.9, "The share of the GPU's memory for weights, graphs, workspaces and KV pool."
+    )
+    num_kv_blocks: int | None = _option(int, None, "The size of the KV pool, in blocks.")
+    block_size: int = _option(int, 32, "Tokens in a block of a paged cache.")
+    kv_cache_type: str | KVCacheType = _option(str, "paged", "paged, continuous or disabled.")
+    enable_prefix_caching: bool = _option(bool, True, "Reuse the KV of earlier prompts.")
+    enable_partial_reuse: bool = _option(bool, True, "Reuse the matching start of a block too.")
+    copy_on_partial_reuse: bool = _option(
+        bool, True, "Copy a partly matching block that cannot be taken over."
+    )
+    host_cache_size: int | None = _option(int, None, "Bytes of host memory for evicted blocks.")
+    secondary_offload_min_priority: int = _option(
+        int, 30, "Evicted blocks of lower priority are dropped, not moved to the host."
+    )
+    event_buffer_max_size: int = _option(int, 0, "The most unread KV cache events kept.")
+
+    @classmethod
+    def from_options(cls, options: dict[str, Any]) -> Self:
+        """Like the constructor, but names the nearest known option for an unknown one."""
+        known = [option.name for option in fields(cls)]
+        for name in options.keys() - known:
+            hint = "".join(f"; did you mean {near}?" for near in get_close_matches(name, known, 1))
+            raise TypeError(f"LLM does not support the option {name!r}{hint}")
+        return cls(**options)
+
+    def __post_init__(self) -> None:
+        """Checks the options that never reach the core."""
+        _check_choice("load_format", self.load_format, ("auto", "safetensors", "dummy"))
+        _check_choice("generation_config", self.generation_config, ("auto", "vllm"))
+        if not 0 < self.gpu_memory_utilization <= 1:
+            raise ValueError(
+                f"gpu_memory_utilization must be in (0, 1], not {self.gpu_memory_utilization}"
+            )
+        for name in ("block_size", "num_kv_blocks"):
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise ValueError(f"{name} must be at least 1, not {value}")
+
+
+def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} {value!r} is not supported; these are: {', '.join(choices)}")

@@ -1,0 +1,113 @@
+"""The options of `LLM`, settled for one model and one device."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Self, TypeVar
+
+import torch
+
+from twinllm.bindings import KVCacheType, ModelConfig
+from twinllm.bindings.executor import (
+    CapacitySchedulerPolicy,
+    ContextChunkingPolicy,
+    ExecutorConfig,
+    KvCacheConfig,
+    SchedulerConfig,
+)
+from twinllm.engine.args import EngineArgs
+from twinllm.engine.device import DATA_TYPES
+from twinllm.models.definition import ModelShape
+
+_Member = TypeVar("_Member", bound=Enum)
+_DEFAULT_NUM_SEQS = 256
+_LARGE_GPU_BYTES = 32 * 2**30
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineConfig:
+    args: EngineArgs
+    device: torch.device
+    dtype: torch.dtype
+    model: ModelConfig
+    executor: ExecutorConfig
+
+    @classmethod
+    def settle(
+        cls, args: EngineArgs, shape: ModelShape, device: torch.device, dtype: torch.dtype
+    ) -> Self:
+        return cls(
+            args=args,
+            device=device,
+            dtype=dtype,
+            model=_model_config(args, shape, dtype),
+            executor=_executor_config(args, device),
+        )
+
+    @property
+    def block_size(self) -> int:
+        is_continuous = self.model.kv_cache_type == KVCacheType.CONTINUOUS
+        return self.model.max_seq_len if is_continuous else self.args.block_size
+
+
+def _model_config(args: EngineArgs, shape: ModelShape, dtype: torch.dtype) -> ModelConfig:
+    length = shape.max_positions if args.max_model_len is None else args.max_model_len
+    if length > shape.max_positions:
+        raise ValueError(
+            f"max_model_len is {length} but the model has {shape.max_positions} positions; "
+            "lower it, or add RoPE scaling to the model's config"
+        )
+    return ModelConfig(
+        vocab_size=shape.vocab_size,
+        num_layers=shape.num_layers,
+        num_heads=shape.num_heads,
+        num_kv_heads=shape.num_kv_heads,
+        hidden_size=shape.hidden_size,
+        head_size=shape.head_size,
+        data_type=DATA_TYPES[dtype],
+        max_seq_len=length,
+        kv_cache_type=_member(KVCacheType, args, "kv_cache_type"),
+    )
+
+
+def _executor_config(args: EngineArgs, device: torch.device) -> ExecutorConfig:
+    tokens, sequences = args.max_num_batched_tokens, args.max_num_seqs
+    if tokens is None:
+        tokens = max(_default_step_tokens(device), sequences or 0)
+    if sequences is None:
+        sequences = min(_DEFAULT_NUM_SEQS, tokens)
+    return ExecutorConfig(
+        max_batch_size=sequences,
+        max_num_tokens=tokens,
+        iter_stats_max_iterations=args.iter_stats_max_iterations,
+        scheduler_config=SchedulerConfig(
+            capacity_scheduler_policy=_member(
+                CapacitySchedulerPolicy, args, "capacity_scheduler_policy"
+            ),
+            context_chunking_policy=_member(ContextChunkingPolicy, args, "context_chunking_policy"),
+        ),
+        kv_cache_config=KvCacheConfig(
+            enable_block_reuse=args.enable_prefix_caching,
+            enable_partial_reuse=args.enable_partial_reuse,
+            copy_on_partial_reuse=args.copy_on_partial_reuse,
+            host_cache_size=args.host_cache_size or 0,
+            secondary_offload_min_priority=args.secondary_offload_min_priority,
+            event_buffer_max_size=args.event_buffer_max_size,
+        ),
+    )
+
+
+def _default_step_tokens(device: torch.device) -> int:
+    """Enough to keep the device's products efficient, and few enough for short steps."""
+    if device.type == "cpu":
+        return 1024
+    is_large = torch.cuda.get_device_properties(device).total_memory >= _LARGE_GPU_BYTES
+    return 8192 if is_large else 2048
+
+
+def _member(kind: type[_Member], args: EngineArgs, option: str) -> _Member:
+    value = getattr(args, option)
+    member = kind.__members__.get(value.upper()) if isinstance(value, str) else value
+    if not isinstance(member, kind):
+        choices = ", ".join(name.lower() for name in kind.__members__)
+        raise ValueError(f"{option} {value!r} is not supported; these are: {choices}")  # noqa: TRY004
+    return member

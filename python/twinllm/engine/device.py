@@ -1,0 +1,56 @@
+"""The choice of a device and of a data type."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+import twinllm
+from twinllm.bindings import DataType, runtime
+
+DATA_TYPES = {
+    torch.bfloat16: DataType.BF16,
+    torch.float16: DataType.HALF,
+    torch.float32: DataType.FLOAT,
+}
+_OLDEST_CAPABILITY = (8, 0)
+
+
+def choose_device(wanted: str | torch.device) -> torch.device:
+    """`auto` is the current GPU when torch and this build can both use it, otherwise the CPU."""
+    if wanted == "auto":
+        return choose_device("cpu" if _why_no_gpu(None) else "cuda")
+    kind, _, index = str(wanted).partition(":")
+    if kind == "cpu":
+        return torch.device("cpu")
+    if kind != "cuda" or not (index.isdecimal() or not index):
+        raise ValueError(f"device {wanted!r} is not supported; use auto, cpu, cuda or cuda:N")
+    if reason := _why_no_gpu(int(index) if index else None):
+        raise RuntimeError(f"device {str(wanted)!r} cannot be used: {reason}")
+    return torch.device("cuda", int(index) if index else torch.cuda.current_device())
+
+
+def _why_no_gpu(index: int | None) -> str | None:
+    if not twinllm.build_info()["cuda_version"]:
+        return "twinllm was built without CUDA; install it again with nvcc on the PATH"
+    if torch.version.cuda is None:
+        return f"torch {torch.__version__} was built without CUDA; install a CUDA build of torch"
+    if not torch.cuda.is_available():
+        return "torch finds no GPU; check the driver and CUDA_VISIBLE_DEVICES"
+    if not runtime.device_count():
+        return "the driver is too old for the CUDA version that twinllm was built with"
+    if index is not None and index >= torch.cuda.device_count():
+        return f"there are only {torch.cuda.device_count()} GPUs"
+    if (capability := torch.cuda.get_device_capability(index)) < _OLDEST_CAPABILITY:
+        return f"the GPU has compute capability {capability}, and twinllm needs 8.0 or newer"
+    return None
+
+
+def choose_dtype(wanted: str | torch.dtype, config: Mapping[str, Any]) -> torch.dtype:
+    """`auto` is the type that the model's config names."""
+    if wanted == "auto":
+        wanted = config.get("dtype") or config.get("torch_dtype") or "float32"
+    dtype = getattr(torch, wanted, None) if isinstance(wanted, str) else wanted
+    if not isinstance(dtype, torch.dtype) or dtype not in DATA_TYPES:
+        raise ValueError(f"dtype {wanted!r} is not supported; use bfloat16, float16 or float32")
+    return dtype

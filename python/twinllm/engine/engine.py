@@ -1,0 +1,111 @@
+"""The engine's two threads, from start-up to a clean exit."""
+
+import logging
+import os
+import threading
+import traceback
+from collections.abc import Sequence
+from concurrent.futures import Future
+from functools import partial
+
+import torch
+
+from twinllm.engine import graphs
+from twinllm.engine.config import EngineConfig
+from twinllm.engine.logits_processing import process_logits
+from twinllm.engine.router import EngineStoppedError, Router
+from twinllm.engine.runner import Runner
+from twinllm.models.definition import ModelDefinition
+
+_CLOSED = "the LLM is closed"
+_logger = logging.getLogger("twinllm")
+
+
+class Engine:
+    """One thread loads the model, lends itself to the executor and frees all; one runs the router.
+
+    Loading on a fresh thread also spares a forked process its parent's dead OpenMP workers.
+    """
+
+    def __init__(self, definition: ModelDefinition, config: EngineConfig) -> None:
+        self._config = config
+        self._pid = os.getpid()
+        self._is_closing = False
+        self._router: Router | None = None
+        self._router_thread: threading.Thread | None = None
+        self._started: Future[None] = Future()
+        self._freed = threading.Event()
+        # Daemons, because Python joins other threads before it runs the exit hook that stops these.
+        self._thread = threading.Thread(
+            target=self._main, args=(definition,), name="twinllm-engine", daemon=True
+        )
+        self._thread.start()
+        try:
+            self._started.result()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def router(self) -> Router:
+        if os.getpid() != self._pid:
+            raise RuntimeError(
+                f"this LLM belongs to process {self._pid}, and its threads did not survive the "
+                "fork; build the LLM in the process that uses it"
+            )
+        assert self._router is not None
+        return self._router
+
+    def cancel(self, ids: Sequence[int]) -> None:
+        if os.getpid() == self._pid:
+            self.router.cancel(ids)
+
+    def close(self) -> None:
+        """Stops the engine and waits until its memory is free. Safe from any thread, many times."""
+        if os.getpid() != self._pid:
+            return
+        self._is_closing = True
+        if self._router is not None:
+            self._router.stop(_CLOSED)
+        # The garbage collector or a logits processor may call this on one of our own threads.
+        if threading.current_thread() not in (self._thread, self._router_thread):
+            self._freed.wait()
+            self._thread.join()
+
+    def _check_stop(self) -> None:
+        if self._is_closing:
+            raise EngineStoppedError(_CLOSED)
+
+    def _main(self, definition: ModelDefinition) -> None:
+        runner = None
+        try:
+            with torch.inference_mode():
+                runner = Runner(definition, self._config, self._check_stop)
+                self._serve(runner)
+        except BaseException as error:  # noqa: BLE001 - the constructor raises it.
+            traceback.clear_frames(error.__traceback__)  # They hold the half-loaded model.
+            self._started.set_exception(error)
+        finally:
+            try:
+                with graphs.EXCLUSIVE:
+                    del runner
+                    if self._config.device.type == "cuda":
+                        torch.cuda.empty_cache()
+            finally:
+                self._freed.set()
+
+    def _serve(self, runner: Runner) -> None:
+        router = self._router = Router(runner.executor)
+        self._check_stop()
+        self._router_thread = threading.Thread(
+            target=router.run, name="twinllm-router", daemon=True
+        )
+        self._router_thread.start()
+        self._started.set_result(None)
+        try:
+            runner.run(partial(process_logits, router=router))
+        except BaseException as error:
+            if not self._is_closing:
+                _logger.exception("a step failed, and the engine has stopped")
+            router.stop(f"the engine stopped because a step failed: {error!r}")
+        self._router_thread.join()

@@ -1,0 +1,73 @@
+"""Captures a CUDA graph of a whole step, embedding through sampling, for each bucket."""
+
+import gc
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+
+from twinllm.bindings.executor import Executor, Step
+from twinllm.engine.progress import progress
+
+RunStep = Callable[[Step], None]
+
+# Held while an engine starts on a GPU or frees its memory. Freeing waits for the whole device,
+# which breaks a capture, and a second start would spoil the first one's measure of free memory.
+EXCLUSIVE = threading.RLock()
+
+_DRIVER_BYTES_PER_LAYER = 128 * 2**10
+
+
+def driver_bytes(num_graphs: int, num_layers: int) -> int:
+    """An allowance for what the driver keeps of the graphs, outside torch's allocator."""
+    return num_graphs * (num_layers + 1) * _DRIVER_BYTES_PER_LAYER
+
+
+def warm_up(executor: Executor, run: RunStep) -> int:
+    """Runs the largest and the smallest bucket of each kind. Returns the number of buckets."""
+    stream, buckets = torch.cuda.current_stream(), executor._graph_buckets()
+    for decode_only in (False, True):
+        of_kind = [bucket for bucket in buckets if bucket.decode_only == decode_only]
+        for bucket in of_kind[:1] + of_kind[-1:]:
+            run(executor._capture_step(bucket, stream.cuda_stream))
+            stream.synchronize()  # The next dummy step is written to the same pinned buffer.
+    return len(buckets)
+
+
+def capture(
+    executor: Executor, run: RunStep, check_stop: Callable[[], None]
+) -> list[torch.cuda.CUDAGraph]:
+    """Hands the executor its graphs, which must be kept alive for as long as it steps.
+
+    Buckets come largest first and share one memory pool, so the later ones take no more memory.
+    """
+    stream, buckets = torch.cuda.current_stream(), executor._graph_buckets()
+    memory, graphs = torch.cuda.graph_pool_handle(), []
+    with _collector_off(), progress("Capturing graphs", len(buckets), "graph") as advance:
+        for bucket in buckets:
+            check_stop()
+            graph = torch.cuda.CUDAGraph()
+            # Not torch.cuda.graph, which waits for the device and empties the cache every time.
+            graph.capture_begin(pool=memory, capture_error_mode="thread_local")
+            try:
+                run(executor._capture_step(bucket, stream.cuda_stream))
+            finally:
+                graph.capture_end()
+            executor._add_graph(bucket, graph.raw_cuda_graph_exec())
+            graphs.append(graph)
+            advance()
+    stream.synchronize()
+    return graphs
+
+
+@contextmanager
+def _collector_off() -> Iterator[None]:
+    """A finalizer that frees device memory in the middle of a capture would break it."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -1,0 +1,72 @@
+"""What a request returns. Names and meanings are vLLM's."""
+
+from dataclasses import dataclass
+
+from twinllm.bindings.executor import RequestPerfMetrics
+
+
+@dataclass(slots=True)
+class Logprob:
+    logprob: float
+    rank: int
+    """1 for the likeliest token."""
+    decoded_token: str | None
+
+
+# By token id: the token at one position, then its likeliest alternatives.
+Logprobs = dict[int, Logprob]
+
+
+@dataclass(slots=True)
+class CompletionOutput:
+    """One of a request's `n` samples. In a stream, its text, ids and logprobs are the new ones."""
+
+    index: int
+    text: str
+    token_ids: list[int]
+    cumulative_logprob: float | None = None
+    logprobs: list[Logprobs] | None = None
+    finish_reason: str | None = None
+    """`stop`, `length`, `abort` or `timeout`; None until the sample ends."""
+    stop_reason: int | str | None = None
+    """The stop string or the one of `stop_token_ids` that ended it."""
+
+    def finished(self) -> bool:
+        return self.finish_reason is not None
+
+    def add(self, later: "CompletionOutput") -> None:
+        """Appends what a stream gave next for the same sample."""
+        self.text += later.text
+        self.token_ids += later.token_ids
+        if self.logprobs is not None:
+            self.logprobs += later.logprobs or ()
+        self.cumulative_logprob = later.cumulative_logprob
+        self.finish_reason, self.stop_reason = later.finish_reason, later.stop_reason
+
+
+@dataclass(slots=True)
+class RequestOutput:
+    """The result for one prompt. In a stream, `outputs` holds only the samples with news."""
+
+    request_id: str
+    prompt_index: int
+    """The prompt's place in the call."""
+    prompt: str | None
+    prompt_token_ids: list[int]
+    prompt_logprobs: list[Logprobs | None] | None
+    outputs: list[CompletionOutput]
+    finished: bool
+    num_cached_tokens: int
+    metrics: RequestPerfMetrics | None
+    """Set once the request is finished."""
+
+    def add(self, later: "RequestOutput") -> None:
+        """Appends what a stream gave next for the same request."""
+        samples = {sample.index: sample for sample in self.outputs}
+        for sample in later.outputs:
+            if samples.setdefault(sample.index, sample) is not sample:
+                samples[sample.index].add(sample)
+        self.outputs = [samples[index] for index in sorted(samples)]
+        self.prompt_logprobs = self.prompt_logprobs or later.prompt_logprobs
+        self.finished, self.metrics = later.finished, later.metrics
+        self.num_cached_tokens = later.num_cached_tokens

@@ -1,0 +1,90 @@
+"""The KV pool and its size."""
+
+import math
+import os
+
+import torch
+
+from twinllm.engine.config import EngineConfig
+
+_MIB = 2**20
+# About what a CUDA context takes on the largest GPUs. More than this in use belongs to others.
+_CONTEXT_BYTES = 768 * _MIB
+# For kernels that load on first use, and the allocator's rounding.
+_SLACK_BYTES = 256 * _MIB
+_CPU_POOL_BYTES = 4096 * _MIB
+# The cache manager keeps a record for each block, so a tiny model must not get billions.
+_MAX_BLOCKS = 2**20
+_MIN_CACHED_TOKENS = 2**17
+
+
+def allocate_pool(config: EngineConfig, num_blocks: int) -> torch.Tensor:
+    """Left as it comes: kernels ignore unwritten entries, and host pages stay untouched."""
+    try:
+        return torch.empty(
+            num_blocks, *_block_shape(config), dtype=config.dtype, device=config.device
+        )
+    except RuntimeError as error:
+        raise MemoryError(
+            f"a pool of {num_blocks} KV blocks needs {_in_gib(num_blocks * _block_bytes(config))}, "
+            f"which {config.device} cannot give; lower num_kv_blocks ({error})"
+        ) from None
+
+
+def blocks_for_cpu(config: EngineConfig) -> int:
+    """A few GiB, or one whole context if that is more, within a quarter of the host's memory."""
+    host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    context_bytes = _blocks_per_context(config) * _block_bytes(config)
+    pool_bytes = min(max(_CPU_POOL_BYTES, context_bytes), host_bytes // 4)
+    return max(1, _useful_blocks(config, pool_bytes))
+
+
+class GpuBudget:
+    """The memory that `gpu_memory_utilization` grants, counted from this object's creation."""
+
+    def __init__(self, config: EngineConfig) -> None:
+        self._config = config
+        self._free_at_start, total = torch.cuda.mem_get_info(config.device)
+        context = min(total - self._free_at_start, _CONTEXT_BYTES)
+        granted = int(total * config.args.gpu_memory_utilization) - context
+        self._bytes = min(granted, self._free_at_start)
+
+    def blocks_that_fit(self, still_needed: int) -> int:
+        """The pool's size, given what is taken by now and the bytes that others will still take."""
+        taken = self._free_at_start - torch.cuda.mem_get_info(self._config.device)[0]
+        needed = taken + still_needed + _SLACK_BYTES
+        blocks = _useful_blocks(self._config, self._bytes - needed)
+        if blocks < 1:
+            raise self.shortage(f"{_in_gib(needed + _block_bytes(self._config))} are needed")
+        return blocks
+
+    def shortage(self, need: str) -> MemoryError:
+        return MemoryError(
+            f"not enough GPU memory to start: {need}; {_in_gib(self._free_at_start)} were free, "
+            f"and gpu_memory_utilization={self._config.args.gpu_memory_utilization} allows "
+            f"{_in_gib(max(self._bytes, 0))}. Raise it, or lower max_num_batched_tokens"
+        )
+
+
+def _useful_blocks(config: EngineConfig, pool_bytes: int) -> int:
+    """As many as fit, up to what the running requests can fill and as much again of cache."""
+    running = config.executor.max_batch_size * _blocks_per_context(config)
+    cached = max(running, _MIN_CACHED_TOKENS // config.block_size)
+    return min(pool_bytes // _block_bytes(config), running + cached, _MAX_BLOCKS)
+
+
+def _blocks_per_context(config: EngineConfig) -> int:
+    return math.ceil(config.model.max_seq_len / config.block_size)
+
+
+def _block_shape(config: EngineConfig) -> tuple[int, ...]:
+    model = config.model
+    return (model.num_layers, 2, model.num_kv_heads, config.block_size, model.head_size)
+
+
+def _block_bytes(config: EngineConfig) -> int:
+    return math.prod(_block_shape(config)) * config.dtype.itemsize
+
+
+def _in_gib(size: int) -> str:
+    return f"{size / 2**30:.2f} GiB"

@@ -1,0 +1,157 @@
+"""Checks prompts and makes them into requests, with the model's defaults and end ids."""
+
+import copy
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from twinllm.engine.config import EngineConfig
+from twinllm.engine.request_state import RequestState
+from twinllm.engine.sampling_params import MODEL_DEFAULTED, SamplingParams
+from twinllm.engine.tokenizer import Tokenizer
+from twinllm.models.source import ModelSource
+
+# A text, token ids, or vLLM's dict with "prompt" or "prompt_token_ids" and maybe "cache_salt".
+Prompt = str | Sequence[int] | Mapping[str, Any]
+Prompts = Prompt | Iterable[Prompt]
+Params = SamplingParams | Sequence[SamplingParams] | None
+
+_DICT_KEYS = ("prompt", "prompt_token_ids", "cache_salt")
+
+
+class RequestBuilder:
+    def __init__(
+        self, source: ModelSource, config: EngineConfig, tokenizer: Tokenizer | None
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._max_model_len = config.model.max_seq_len
+        self._seeds = None if config.args.seed is None else random.Random(config.args.seed)
+        generation = source.read_json("generation_config.json")
+        ids = _end_ids(generation) or _end_ids(source.config)
+        if tokenizer is not None and tokenizer.end_id is not None:
+            ids.add(tokenizer.end_id)
+        self._end_ids = sorted(token for token in ids if 0 <= token < config.model.vocab_size)
+        honoured = generation if config.args.generation_config == "auto" else {}
+        self._defaults = _sampling_defaults(honoured)
+        try:
+            self._default_params = SamplingParams(
+                max_tokens=honoured.get("max_new_tokens") or SamplingParams.max_tokens,
+                **self._defaults,
+            )
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"generation_config.json of {source.name}: {error}") from None
+
+    @property
+    def default_params(self) -> SamplingParams:
+        return copy.copy(self._default_params)
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        if self._tokenizer is None:
+            raise ValueError("text needs a tokenizer, but skip_tokenizer_init is set")
+        return self._tokenizer
+
+    def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
+        self.tokenizer.check_text(text, self._max_model_len)
+        return self.tokenizer.encode([text], add_special_tokens=add_special_tokens)[0]
+
+    def build(self, prompts: Prompts, params: Params, *, streamed: bool) -> list[RequestState]:
+        """Raises for the first bad prompt, with its index."""
+        listed = _as_list(prompts)
+        states = []
+        for index, (prompt, settings) in enumerate(
+            zip(listed, self._one_for_each(params, len(listed)), strict=True)
+        ):
+            with naming_prompt(index):
+                states.append(self._state(index, prompt, settings, streamed))
+        return states
+
+    def _one_for_each(self, params: Params, count: int) -> list[SamplingParams]:
+        """Copies, so that the caller may change theirs while the requests run."""
+        if params is None or isinstance(params, SamplingParams):
+            return [copy.copy(params or self._default_params)] * count
+        if not all(isinstance(one, SamplingParams) for one in params):
+            raise TypeError(f"sampling_params must be SamplingParams, not {params!r:.80}")
+        if len(params) != count:
+            raise ValueError(f"there are {count} prompts but {len(params)} SamplingParams")
+        return [copy.copy(one) for one in params]
+
+    def _state(
+        self, index: int, prompt: Prompt, params: SamplingParams, streamed: bool
+    ) -> RequestState:
+        if isinstance(prompt, Mapping):
+            if (salt := prompt.get("cache_salt")) is not None:
+                params = replace(params, cache_salt=salt)
+            text, ids = _parts_of_dict(prompt)
+        else:
+            text, ids = (prompt, None) if isinstance(prompt, str) else (None, prompt)
+        ids = self.encode(text or "") if ids is None else _as_ids(ids)
+        if params.stop and self._tokenizer is None:
+            raise ValueError("stop strings need a tokenizer, but skip_tokenizer_init is set")
+        defaults = self._defaults
+        if self._seeds is not None:
+            defaults = defaults | {"seed": self._seeds.getrandbits(64)}
+        return RequestState(
+            request=params.to_request(
+                ids,
+                end_ids=self._end_ids,
+                defaults=defaults,
+                streaming=streamed or bool(params.stop),
+            ),
+            params=params,
+            prompt_index=index,
+            prompt=text,
+            prompt_ids=ids,
+            tokenizer=self._tokenizer if params.detokenize else None,
+            is_streamed=streamed,
+        )
+
+
+@contextmanager
+def naming_prompt(index: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"prompt {index}: {error}") from None
+    except TypeError as error:
+        raise TypeError(f"prompt {index}: {error}") from None
+
+
+def _as_list(prompts: Prompts) -> list[Any]:
+    if isinstance(prompts, str | bytes | Mapping):
+        return [prompts]
+    listed = list(prompts.tolist() if hasattr(prompts, "tolist") else prompts)
+    return [listed] if listed and not isinstance(listed[0], Iterable) else listed
+
+
+def _as_ids(ids: Any) -> list[int]:
+    if isinstance(ids, bytes) or not (isinstance(ids, Sequence) or hasattr(ids, "tolist")):
+        raise TypeError(f"a prompt is a string or a list of token ids, not {ids!r:.80}")
+    if isinstance(ids, list):
+        return ids
+    return list(ids.tolist() if hasattr(ids, "tolist") else ids)
+
+
+def _parts_of_dict(prompt: Mapping[str, Any]) -> tuple[str | None, Sequence[int] | None]:
+    for key in prompt.keys() - _DICT_KEYS:
+        raise ValueError(f"the key {key!r} is not supported; these are: {', '.join(_DICT_KEYS)}")
+    text, ids = prompt.get("prompt"), prompt.get("prompt_token_ids")
+    if ids is None and not isinstance(text, str):
+        raise ValueError("a dict needs a string under 'prompt' or ids under 'prompt_token_ids'")
+    return text, ids
+
+
+def _end_ids(config: Mapping[str, Any]) -> set[int]:
+    ids = config.get("eos_token_id")
+    return {token for token in (ids if isinstance(ids, list) else [ids]) if isinstance(token, int)}
+
+
+def _sampling_defaults(generation: Mapping[str, Any]) -> dict[str, Any]:
+    defaults = {
+        name: generation[name] for name in MODEL_DEFAULTED if generation.get(name) is not None
+    }
+    if generation.get("do_sample") is False:
+        defaults["temperature"] = 0.0
+    return defaults

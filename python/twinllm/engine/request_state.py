@@ -1,0 +1,132 @@
+"""Turns the executor's results for one request into outputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from twinllm.bindings.executor import FinishReason, Request, Result, TokenLogProbs
+from twinllm.engine.detokenizer import Continuation, Detokenizer
+from twinllm.engine.outputs import CompletionOutput, Logprob, Logprobs, RequestOutput
+from twinllm.engine.sampling_params import SamplingParams
+from twinllm.engine.tokenizer import Tokenizer
+
+_FINISH_REASONS = {
+    FinishReason.NOT_FINISHED: None,
+    FinishReason.END_ID: "stop",
+    FinishReason.STOP_WORDS: "stop",
+    FinishReason.LENGTH: "length",
+    FinishReason.TIMED_OUT: "timeout",
+    FinishReason.CANCELLED: "abort",
+}
+
+
+@dataclass(kw_only=True)
+class RequestState:
+    """Once the request is queued, only the router's thread changes this."""
+
+    request: Request
+    params: SamplingParams
+    prompt_index: int
+    prompt: str | None
+    prompt_ids: list[int]
+    tokenizer: Tokenizer | None  # None when no text is wanted.
+    is_streamed: bool
+
+    _continuation: Continuation | None = None
+    _detokenizers: dict[int, Detokenizer] = field(default_factory=dict)
+    _logprob_sums: dict[int, float] = field(default_factory=dict)
+    _ended: set[int] = field(default_factory=set)
+    # Stop strings make the executor stream, so a request that is not streamed gathers here.
+    _gathered: RequestOutput | None = None
+
+    def update(self, request_id: int, result: Result) -> tuple[RequestOutput | None, list[int]]:
+        """Returns what the reader gets, if anything, and the samples that met a stop string."""
+        logprobs = result.log_probs if self.params.logprobs is not None else None
+        samples = [
+            self._sample(index, ids, _FINISH_REASONS[reason], logprobs[index] if logprobs else [])
+            for index, (ids, reason) in enumerate(
+                zip(result.output_token_ids, result.finish_reasons, strict=True)
+            )
+            if index not in self._ended and (ids or reason is not FinishReason.NOT_FINISHED)
+        ]
+        finished = result.is_final
+        output = RequestOutput(
+            request_id=str(request_id),
+            prompt_index=self.prompt_index,
+            prompt=self.prompt,
+            prompt_token_ids=self.prompt_ids,
+            prompt_logprobs=self._prompt_logprobs(result),
+            outputs=samples,
+            finished=finished,
+            num_cached_tokens=result.num_cached_tokens,
+            metrics=result.request_perf_metrics if finished else None,
+        )
+        stopped = [sample.index for sample in samples if isinstance(sample.stop_reason, str)]
+        return self._for_reader(output), stopped
+
+    def _for_reader(self, output: RequestOutput) -> RequestOutput | None:
+        # The last sample to meet a stop string waits for the executor's final response, so that a
+        # finished output always has a sample and the request's blocks are free by then.
+        if self._gathered is not None:
+            self._gathered.add(output)
+            output = self._gathered
+        is_due = output.finished or (self.is_streamed and len(self._ended) < self.params.n)
+        self._gathered = None if is_due else output
+        return output if is_due and output.outputs else None
+
+    def _sample(
+        self, index: int, ids: list[int], reason: str | None, logprobs: Sequence[TokenLogProbs]
+    ) -> CompletionOutput:
+        sample = CompletionOutput(index, "", ids, finish_reason=reason)
+        if reason == "stop" and ids[-1] in (self.params.stop_token_ids or ()):
+            sample.stop_reason = ids[-1]
+        if self.tokenizer is not None:
+            self._write_text(sample, self.tokenizer)
+        if self.params.logprobs is not None:
+            kept = list(zip(sample.token_ids, logprobs, strict=False))
+            sample.logprobs = [self._logprobs(token, entry) for token, entry in kept]
+            total = sum((entry.log_prob for _, entry in kept), self._logprob_sums.get(index, 0.0))
+            sample.cumulative_logprob = self._logprob_sums[index] = total
+        if sample.finish_reason is not None:
+            self._ended.add(index)
+        return sample
+
+    def _write_text(self, sample: CompletionOutput, tokenizer: Tokenizer) -> None:
+        """Also ends the sample at the token that completes a stop string."""
+        params, ids = self.params, sample.token_ids
+        if sample.finish_reason == "stop" and not params.include_stop_str_in_output:
+            ids = ids[:-1]
+        if self._continuation is None:
+            self._continuation = Continuation(
+                tokenizer, self.prompt_ids, params.skip_special_tokens
+            )
+        if not (self.is_streamed or params.stop):
+            sample.text = self._continuation.decode(ids)
+            return
+        if (detokenizer := self._detokenizers.get(sample.index)) is None:
+            detokenizer = self._detokenizers[sample.index] = Detokenizer(self._continuation, params)
+        for count, token in enumerate(ids, 1):
+            sample.text += detokenizer.step(token)
+            if detokenizer.stop_string is not None:
+                sample.token_ids = ids[:count]
+                sample.finish_reason, sample.stop_reason = "stop", detokenizer.stop_string
+                return
+        if sample.finish_reason is not None:
+            sample.text += detokenizer.finish()
+
+    def _prompt_logprobs(self, result: Result) -> list[Logprobs | None] | None:
+        if self.params.prompt_logprobs is None or not (entries := result.prompt_log_probs):
+            return None
+        return [
+            None if entry is None else self._logprobs(token, entry)
+            for token, entry in zip(self.prompt_ids, entries, strict=False)
+        ]
+
+    def _logprobs(self, token: int, entry: TokenLogProbs) -> Logprobs:
+        found = {token: Logprob(entry.log_prob, entry.rank, self._text_of(token))}
+        alternatives = zip(entry.top_token_ids, entry.top_log_probs, strict=True)
+        for rank, (other, logprob) in enumerate(alternatives, 1):
+            found[other] = Logprob(logprob, rank, self._text_of(other))
+        return found
+
+    def _text_of(self, token: int) -> str | None:
+        return None if self.tokenizer is None else self.tokenizer.token_text(token)

@@ -1,0 +1,106 @@
+"""Owns what lives on the device: the model, the KV pool, the executor and its graphs."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from twinllm.bindings import kernels
+from twinllm.bindings.executor import Executor, ExecutorConfig, LogitsRow, Step
+from twinllm.engine import graphs
+from twinllm.engine.config import EngineConfig
+from twinllm.engine.pool import GpuBudget, allocate_pool, blocks_for_cpu
+from twinllm.engine.progress import progress
+from twinllm.models.definition import ModelDefinition
+from twinllm.models.model import Model
+
+LogitsHook = Callable[[torch.Tensor, Sequence[LogitsRow]], None]
+
+
+class Runner:
+    """Made and run on one thread, since streams and cuBLAS handles are set for each thread."""
+
+    def __init__(
+        self, definition: ModelDefinition, config: EngineConfig, check_stop: Callable[[], None]
+    ) -> None:
+        """`check_stop` is called often during start-up, and may raise to give up."""
+        self._config = config
+        self._check_stop = check_stop
+        self._graphs: list[torch.cuda.CUDAGraph] = []
+        if config.device.type == "cuda":
+            self._start_on_gpu(definition)
+        else:
+            torch.get_num_threads()  # Hands torch's count to this thread, where kernels read it.
+            self._model = self._load(definition)
+            self._attach_pool(config.args.num_kv_blocks or blocks_for_cpu(config), config.executor)
+
+    def run(self, process_logits: LogitsHook) -> None:
+        """Steps until the executor stops. Steps that have a graph never come back to Python."""
+        while (step := self.executor.next_step()) is not None:
+            self._run_eagerly(step, process_logits)
+            self.executor.finish_step(step)
+
+    def _run_eagerly(self, step: Step, process_logits: LogitsHook | None = None) -> None:
+        logits = self._model(step, self._kv_caches)
+        if process_logits is not None and (rows := step.rows_to_process):
+            process_logits(logits, rows)
+        kernels.sample(logits, step.sampling)
+
+    def _load(self, definition: ModelDefinition) -> Model:
+        config = self._config
+        with progress("Loading weights", config.model.num_layers, "layer") as advance:
+
+            def on_layer() -> None:
+                self._check_stop()
+                advance()
+
+            return definition.load(config.dtype, config.device, config.model.max_seq_len, on_layer)
+
+    def _attach_pool(self, num_blocks: int, executor_config: ExecutorConfig) -> None:
+        self.kv_pool = allocate_pool(self._config, num_blocks)
+        self._kv_caches = self.kv_pool.unbind(1)
+        self.executor = Executor(self._config.model, executor_config, self.kv_pool)
+
+    def _start_on_gpu(self, definition: ModelDefinition) -> None:
+        config = self._config
+        torch.cuda.set_device(config.device)
+        # The default stream cannot be captured, and would wait for the user's own work.
+        torch.cuda.set_stream(torch.cuda.Stream(config.device))
+        with graphs.EXCLUSIVE:
+            torch.cuda.empty_cache()
+            budget = GpuBudget(config)
+            try:
+                self._model = self._load(definition)
+                num_blocks = self._rehearse(budget)
+                self._attach_pool(num_blocks, config.executor)
+                if not config.args.enforce_eager:
+                    self._graphs = graphs.capture(
+                        self.executor, self._run_eagerly, self._check_stop
+                    )
+            except torch.OutOfMemoryError as error:
+                raise budget.shortage(str(error).partition(". GPU ")[0]) from None
+
+    def _rehearse(self, budget: GpuBudget) -> int:
+        """Runs the largest steps on a pool of one block, and returns the size of the real pool.
+
+        This also makes cuBLAS set itself up, which it cannot do during a capture.
+        """
+        config, limits = self._config, self._config.executor
+        torch.cuda.empty_cache()
+        self._attach_pool(
+            1,
+            ExecutorConfig(
+                max_batch_size=limits.max_batch_size, max_num_tokens=limits.max_num_tokens
+            ),
+        )
+        before = torch.cuda.memory_reserved()
+        num_graphs = graphs.warm_up(self.executor, self._run_eagerly)
+        activations = torch.cuda.memory_reserved() - before
+        # The activations stay reserved for eager steps; graphs need as much again in their pool.
+        graph_bytes = activations + graphs.driver_bytes(num_graphs, config.model.num_layers)
+        # Prompt logprobs take a row of logits for every token of a step.
+        scoring_bytes = limits.max_num_tokens * config.model.vocab_size * config.dtype.itemsize
+        num_blocks = config.args.num_kv_blocks or budget.blocks_that_fit(
+            scoring_bytes + (0 if config.args.enforce_eager else graph_bytes)
+        )
+        del self.executor, self.kv_pool, self._kv_caches
+        return num_blocks

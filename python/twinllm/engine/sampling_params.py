@@ -1,0 +1,137 @@
+"""How a request generates. Names and meanings are vLLM's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from twinllm.bindings.executor import OutputConfig, Request, SamplingConfig
+
+if TYPE_CHECKING:
+    from datetime import timedelta
+
+    import torch
+
+    from twinllm.bindings.executor import KvCacheRetentionConfig
+
+# Takes (output_ids, logits) or (prompt_ids, output_ids, logits); returns the logits to sample from.
+LogitsProcessor = Callable[..., "torch.Tensor"]
+
+MODEL_DEFAULTED = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
+MAX_STOP_STRINGS = 256
+MAX_STOP_LENGTH = 4096
+# Priorities this far from 0 map halfway to the ends of the core's range.
+_PRIORITY_SCALE = 1024
+
+
+@dataclass(kw_only=True)
+class SamplingParams:
+    """The settings of one request.
+
+    `temperature`, `top_k`, `top_p`, `min_p` and `repetition_penalty` left at None take the value
+    in the model's `generation_config.json`, and have no effect when it gives none.
+    """
+
+    n: int = 1
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    seed: int | None = None
+    repetition_penalty: float | None = None
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    logit_bias: Mapping[int, float] | None = None
+    logits_processors: Sequence[LogitsProcessor] | None = None
+
+    max_tokens: int | None = 16
+    """None goes on to the end of the context."""
+    min_tokens: int = 0
+    stop: str | Sequence[str] | None = None
+    stop_token_ids: Sequence[int] | None = None
+    ignore_eos: bool = False
+
+    logprobs: int | None = None
+    """Alternatives to report beside each token; 0 reports the token alone."""
+    prompt_logprobs: int | None = None
+    detokenize: bool = True
+    skip_special_tokens: bool = True
+    include_stop_str_in_output: bool = False
+
+    priority: int = 0
+    """Lower goes first."""
+    allotted_time: timedelta | float | None = None
+    cache_salt: str | None = None
+    """Cached blocks are shared only between requests with the same salt."""
+    kv_cache_retention_config: KvCacheRetentionConfig | None = None
+
+    def __post_init__(self) -> None:
+        self.to_request([0])
+
+    @property
+    def stop_strings(self) -> tuple[str, ...]:
+        return (self.stop,) if isinstance(self.stop, str) else tuple(self.stop or ())
+
+    def to_request(
+        self,
+        prompt_ids: Sequence[int],
+        *,
+        end_ids: Sequence[int] = (),
+        defaults: Mapping[str, Any] | None = None,
+        streaming: bool = False,
+    ) -> Request:
+        """The core's request, which checks every range. `defaults` fill the fields left at None."""
+        self._check_python_fields()
+        stop_ids = [*(self.stop_token_ids or ()), *(() if self.ignore_eos else end_ids)]
+        return Request(
+            prompt_ids,
+            2**31 - 1 if self.max_tokens is None else self.max_tokens,
+            streaming=streaming,
+            sampling_config=self._sampling_config(defaults or {}),
+            output_config=OutputConfig(
+                return_log_probs=self.logprobs is not None,
+                top_log_probs=self.logprobs or 0,
+                return_prompt_log_probs=self.prompt_logprobs is not None,
+                top_prompt_log_probs=self.prompt_logprobs or 0,
+                return_perf_metrics=True,
+            ),
+            stop_words=[[token] for token in stop_ids],
+            priority=0.5 - 0.5 * self.priority / (abs(self.priority) + _PRIORITY_SCALE),
+            allotted_time=self.allotted_time,
+            cache_salt=self.cache_salt,
+            kv_cache_retention_config=self.kv_cache_retention_config,
+            processes_logits=bool(self.logits_processors),
+        )
+
+    def _sampling_config(self, defaults: Mapping[str, Any]) -> SamplingConfig:
+        settings = dict(defaults)
+        for name in (*MODEL_DEFAULTED, "seed"):
+            if (value := getattr(self, name)) is not None:
+                settings[name] = value
+        if settings.get("top_k") == -1:  # vLLM's other way to say "all".
+            settings["top_k"] = 0
+        return SamplingConfig(
+            num_return_sequences=self.n,
+            min_tokens=self.min_tokens,
+            presence_penalty=self.presence_penalty,
+            frequency_penalty=self.frequency_penalty,
+            logit_bias=dict(self.logit_bias or {}),
+            **settings,
+        )
+
+    def _check_python_fields(self) -> None:
+        stops = self.stop_strings
+        if len(stops) > MAX_STOP_STRINGS:
+            raise ValueError(f"stop has {len(stops)} strings; the limit is {MAX_STOP_STRINGS}")
+        for stop in stops:
+            if not isinstance(stop, str):
+                raise TypeError(f"stop must hold strings, not {stop!r}; ids go in stop_token_ids")
+            if not 0 < len(stop) <= MAX_STOP_LENGTH:
+                raise ValueError(
+                    f"a stop string has {len(stop)} characters; it must have 1 to {MAX_STOP_LENGTH}"
+                )
+        if stops and not self.detokenize:
+            raise ValueError("stop strings need detokenize=True")
+        if not all(map(callable, self.logits_processors or ())):
+            raise TypeError("logits_processors must hold functions")

@@ -1,0 +1,199 @@
+"""Text to token ids and back, with the ids that transformers gives.
+
+Importing transformers takes seconds, so it waits for a chat template or for a tokenizer that
+transformers does not take from `tokenizer.json` as it stands.
+"""
+
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import tokenizers
+from tokenizers import pre_tokenizers
+
+from twinllm.models.source import ModelSource
+
+Message = Mapping[str, Any]
+
+_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "additional_chat_templates/*.jinja",
+)
+_OLDER_FILES = ("tokenizer.model", "vocab.json", "merges.txt")
+_GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
+# Few tokenizers average more characters to a token; only longer texts are worth a closer look.
+_USUAL_TOKEN_LENGTH = 8
+_TRANSFORMERS_LOCK = threading.Lock()  # Its lazy imports break when two threads race.
+
+
+class Tokenizer:
+    """Safe to use from any thread."""
+
+    def __init__(self, source: ModelSource, *, trust_remote_code: bool = False) -> None:
+        self._source = source
+        self._trust_remote_code = trust_remote_code
+        self._pretrained: Any = None
+        _fetch_files(source, trust_remote_code)
+        settings = source.read_json("tokenizer_config.json")
+        if "added_tokens_decoder" not in settings:
+            settings |= source.read_json("special_tokens_map.json")
+        if (backend := _load_directly(source, settings)) is not None:
+            end_token = _content(settings.get("eos_token"))
+        else:
+            backend, end_token = self._copy_backend(), self.pretrained().eos_token
+        backend.no_padding()
+        backend.no_truncation()
+        self.backend = backend
+        self.end_id: int | None = backend.token_to_id(end_token) if end_token else None
+        added = backend.get_added_tokens_decoder()
+        self.special_ids = frozenset(index for index, token in added.items() if token.special)
+        byte_ids = (backend.token_to_id(f"<0x{byte:02X}>") for byte in range(256))
+        self.byte_fallback_ids = frozenset(index for index in byte_ids if index is not None)
+
+    def pretrained(self) -> Any:
+        """transformers' tokenizer."""
+        with _TRANSFORMERS_LOCK:
+            if self._pretrained is None:
+                from transformers import AutoTokenizer
+
+                # By name, since transformers mends the tokenizers of some models by their hub id.
+                self._pretrained = AutoTokenizer.from_pretrained(
+                    self._source.location,
+                    revision=self._source.revision,
+                    trust_remote_code=self._trust_remote_code,
+                )
+            return self._pretrained
+
+    def check_text(self, text: str, max_tokens: int) -> None:
+        """Refuses a text that cannot be encoded, or that no encoding could bring to the limit."""
+        is_long = len(text) > max_tokens * _USUAL_TOKEN_LENGTH
+        if is_long and len(text) > max_tokens * self._longest_token:
+            raise ValueError(
+                f"a text of {len(text)} characters cannot fit the model's limit of {max_tokens} "
+                "tokens; shorten it or raise max_model_len"
+            )
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise ValueError(f"character {error.start} is half of a surrogate pair") from None
+
+    def encode(self, texts: Sequence[str], *, add_special_tokens: bool = True) -> list[list[int]]:
+        encodings = self.backend.encode_batch_fast(texts, add_special_tokens=add_special_tokens)
+        return [encoding.ids for encoding in encodings]
+
+    def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = False) -> str:
+        """An id that the tokenizer does not have gives no text."""
+        text: str = self.backend.decode(ids, skip_special_tokens=skip_special_tokens)
+        return text
+
+    def token_text(self, token: int) -> str:
+        """The token as it reads inside a text, where a word keeps its leading space."""
+        anchor, length = self._anchor
+        return self.decode([*anchor, token])[length:]
+
+    def render_chat(self, messages: Sequence[Message], **options: Any) -> str:
+        """Applies the chat template. `options` are those of `apply_chat_template`."""
+        from jinja2 import TemplateError
+
+        if not messages:
+            raise ValueError("a conversation needs at least one message")
+        plain = [_with_plain_content(message) for message in messages]
+        try:
+            text: str = self.pretrained().apply_chat_template(plain, tokenize=False, **options)
+        except TemplateError as error:
+            raise ValueError(f"the chat template refused the conversation: {error}") from None
+        return text
+
+    @cached_property
+    def _anchor(self) -> tuple[list[int], int]:
+        ids = self.encode(["a"], add_special_tokens=False)[0]
+        return ids, len(self.decode(ids))
+
+    @cached_property
+    def _longest_token(self) -> int:
+        return max(map(len, self.backend.get_vocab()))
+
+    def _copy_backend(self) -> tokenizers.Tokenizer:
+        """A copy, because calls to transformers' tokenizer change its truncation and padding."""
+        pretrained = self.pretrained()
+        if not hasattr(pretrained, "backend_tokenizer"):
+            raise ValueError(
+                f"the tokenizer {type(pretrained).__name__} is not supported: "
+                "it must be one of the tokenizers library"
+            )
+        backend = tokenizers.Tokenizer.from_str(pretrained.backend_tokenizer.to_str())
+        backend.encode_special_tokens = pretrained.split_special_tokens
+        return backend
+
+
+def _fetch_files(source: ModelSource, with_code: bool) -> None:
+    source.fetch([*_FILES, "*.py"] if with_code else _FILES)
+    if (source.folder / "tokenizer.json").is_file():
+        return
+    source.fetch(_OLDER_FILES)
+    if not any((source.folder / name).is_file() for name in _OLDER_FILES):
+        raise FileNotFoundError(
+            f"{source.name} has no tokenizer.json; name another model's with `tokenizer`, "
+            "or set skip_tokenizer_init and pass token ids"
+        )
+
+
+def _load_directly(source: ModelSource, settings: Mapping[str, Any]) -> tokenizers.Tokenizer | None:
+    """The tokenizer as transformers would build it; None when only transformers can tell."""
+    path, model_type = source.folder / "tokenizer.json", source.config.get("model_type")
+    default_class = {"gpt2": "GPT2Tokenizer"}.get(str(model_type), "")
+    kind = (settings.get("tokenizer_class") or default_class).removesuffix("Fast")
+    is_known = {
+        "llama": kind in (*_GENERIC_CLASSES, "GPT2Tokenizer"),
+        "gpt2": kind in (*_GENERIC_CLASSES, "GPT2Tokenizer"),
+        "mistral": kind in _GENERIC_CLASSES,
+        "qwen2": kind == "Qwen2Tokenizer",
+        "qwen3": kind in (*_GENERIC_CLASSES, "Qwen2Tokenizer"),
+    }.get(str(model_type))
+    if not is_known or not path.is_file() or settings.get("split_special_tokens"):
+        return None
+    try:
+        backend = tokenizers.Tokenizer.from_file(str(path))
+    except Exception as error:  # noqa: BLE001 - the library raises nothing narrower.
+        raise ValueError(f"{path} is damaged: {error}") from None
+    if kind == "GPT2Tokenizer":  # This class keeps the file's vocabulary but not its pipeline.
+        backend.normalizer = None
+        backend.pre_tokenizer = pre_tokenizers.ByteLevel(bool(settings.get("add_prefix_space")))
+    added = {token.content for token in backend.get_added_tokens_decoder().values()}
+    return backend if _named_tokens(settings) <= added else None
+
+
+def _named_tokens(settings: Mapping[str, Any]) -> set[str]:
+    """The tokens that transformers would add if the file lacked them."""
+    tokens = [value for name, value in settings.items() if name.endswith("_token")]
+    for name in ("added_tokens_decoder", "additional_special_tokens", "extra_special_tokens"):
+        group = settings.get(name) or ()
+        tokens += group.values() if isinstance(group, dict) else group
+    return {content for token in tokens if (content := _content(token))}
+
+
+def _content(token: object) -> str | None:
+    content = token.get("content") if isinstance(token, dict) else token
+    return content if isinstance(content, str) else None
+
+
+def _with_plain_content(message: Message) -> Message:
+    """Joins OpenAI's content parts, which the templates of text models do not know."""
+    if not isinstance(message, Mapping) or "role" not in message:
+        raise ValueError(f"a message must be a dict with a role and a content, not {message!r:.80}")
+    content = message.get("content") or ""
+    if not isinstance(content, str):
+        content = "\n".join(map(_text_of_part, content))
+    return {**message, "content": content}
+
+
+def _text_of_part(part: object) -> str:
+    match part:
+        case str(text) | {"type": "text", "text": str(text)}:
+            return text
+    raise ValueError(f"only text content is supported, not {part!r:.80}")

@@ -1,0 +1,185 @@
+"""`LLM`: a model, its tokenizer and a running engine."""
+
+import os
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Self, cast
+
+from twinllm.bindings.executor import IterationStats, KVCacheEventManager
+from twinllm.engine.args import EngineArgs
+from twinllm.engine.config import EngineConfig
+from twinllm.engine.device import choose_device, choose_dtype
+from twinllm.engine.engine import Engine
+from twinllm.engine.outputs import RequestOutput
+from twinllm.engine.progress import progress
+from twinllm.engine.prompts import Params, Prompts, RequestBuilder, naming_prompt
+from twinllm.engine.router import Inbox
+from twinllm.engine.sampling_params import SamplingParams
+from twinllm.engine.streams import AsyncOutputStream, LoopInbox, OutputStream, ThreadInbox
+from twinllm.engine.tokenizer import Message, Tokenizer
+from twinllm.models.definition import define_model
+from twinllm.models.source import ModelSource
+
+
+class LLM:
+    """Generates text with a model from the hub or a folder. Threads may share one.
+
+    `options` are the fields of `twinllm.engine.args.EngineArgs`. `close`, the end of a `with`
+    block, dropping the last reference or the end of the process stops it and frees its memory.
+    """
+
+    def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
+        args = EngineArgs.from_options(options)
+        device = choose_device(args.device)
+        source = ModelSource(model, args.revision)
+        definition = define_model(source, dummy=args.load_format == "dummy")
+        dtype = choose_dtype(args.dtype, source.config)
+        self.config = EngineConfig.settle(args, definition.shape, device, dtype)
+        self._builder = RequestBuilder(source, self.config, _load_tokenizer(source, args))
+        self._engine = Engine(definition, self.config)
+        self._finalizer = weakref.finalize(self, self._engine.close)
+
+    def generate(
+        self, prompts: Prompts, sampling_params: Params = None, *, use_tqdm: bool = True
+    ) -> list[RequestOutput]:
+        """Completes one prompt or several, and returns their outputs in the same order.
+
+        `sampling_params` is one for all the prompts or one for each. A bad prompt raises
+        ValueError with its index before any is queued.
+        """
+        inbox, outputs = ThreadInbox(), []
+        count, cancel = self._submit(prompts, sampling_params, inbox, streamed=False)
+        with (
+            OutputStream(inbox, count, cancel, self) as stream,
+            progress("Generating", count, "prompt", enabled=use_tqdm) as advance,
+        ):
+            for output in stream:
+                outputs.append(output)
+                advance()
+        return _in_order(outputs)
+
+    async def generate_async(
+        self, prompts: Prompts, sampling_params: Params = None
+    ) -> list[RequestOutput]:
+        """`generate` for an event loop. Cancelling the task aborts the requests."""
+        inbox = LoopInbox()
+        count, cancel = self._submit(prompts, sampling_params, inbox, streamed=False)
+        async with AsyncOutputStream(inbox, count, cancel, self) as stream:
+            return _in_order([output async for output in stream])
+
+    def stream(self, prompts: Prompts, sampling_params: Params = None) -> OutputStream:
+        """Checks and queues the prompts now. Each output of the stream holds only what is new."""
+        inbox = ThreadInbox()
+        count, cancel = self._submit(prompts, sampling_params, inbox, streamed=True)
+        return OutputStream(inbox, count, cancel, self)
+
+    def stream_async(self, prompts: Prompts, sampling_params: Params = None) -> AsyncOutputStream:
+        """`stream` for the running event loop."""
+        inbox = LoopInbox()
+        count, cancel = self._submit(prompts, sampling_params, inbox, streamed=True)
+        return AsyncOutputStream(inbox, count, cancel, self)
+
+    def chat(
+        self,
+        messages: Sequence[Message] | Sequence[Sequence[Message]],
+        sampling_params: Params = None,
+        *,
+        use_tqdm: bool = True,
+        **template_options: Any,
+    ) -> list[RequestOutput]:
+        """Answers one conversation or several. `template_options` are those of `render_chat`."""
+        is_one = not messages or isinstance(messages[0], Mapping)
+        prompts = []
+        for index, conversation in enumerate([messages] if is_one else messages):
+            with naming_prompt(index):
+                text = self.render_chat(cast("Sequence[Message]", conversation), **template_options)
+                ids = self.encode(text, add_special_tokens=False)
+            prompts.append({"prompt": text, "prompt_token_ids": ids})
+        return self.generate(prompts, sampling_params, use_tqdm=use_tqdm)
+
+    def render_chat(
+        self,
+        messages: Sequence[Message],
+        *,
+        chat_template: str | None = None,
+        add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+    ) -> str:
+        """The text of a conversation under the model's chat template, or under `chat_template`."""
+        return self._builder.tokenizer.render_chat(
+            messages,
+            chat_template=chat_template,
+            add_generation_prompt=add_generation_prompt,
+            continue_final_message=continue_final_message,
+            tools=tools,
+            **(chat_template_kwargs or {}),
+        )
+
+    def encode_chat(self, messages: Sequence[Message], **template_options: Any) -> list[int]:
+        """The token ids of `render_chat`. The template alone decides on special tokens."""
+        return self.encode(self.render_chat(messages, **template_options), add_special_tokens=False)
+
+    def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
+        """The token ids of a text prompt."""
+        return self._builder.encode(text, add_special_tokens=add_special_tokens)
+
+    def get_tokenizer(self) -> Any:
+        """The model's tokenizer from transformers, which the first call imports."""
+        return self._builder.tokenizer.pretrained()
+
+    def get_default_sampling_params(self) -> SamplingParams:
+        """What a call without `sampling_params` uses."""
+        return self._builder.default_params
+
+    def get_latest_iteration_stats(self) -> list[IterationStats]:
+        """The statistics of the steps since the last call."""
+        return self._engine.router.executor.get_latest_iteration_stats()
+
+    def get_kv_cache_event_manager(self) -> KVCacheEventManager | None:
+        """The cache's events, when `event_buffer_max_size` is set."""
+        return self._engine.router.executor.get_kv_cache_event_manager()
+
+    @property
+    def max_model_len(self) -> int:
+        return self.config.model.max_seq_len
+
+    @property
+    def num_unfinished_requests(self) -> int:
+        return len(self._engine.router)
+
+    def check_health(self) -> None:
+        """Raises RuntimeError with the cause if the engine has stopped."""
+        _ = self._engine.router.executor
+
+    def close(self) -> None:
+        """Stops the engine and frees its memory. Calls that are waiting raise RuntimeError."""
+        self._engine.close()
+        self._finalizer.detach()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _submit(
+        self, prompts: Prompts, params: Params, inbox: Inbox, *, streamed: bool
+    ) -> tuple[int, Callable[[], None]]:
+        """Returns the number of requests queued, and a function that cancels them."""
+        router = self._engine.router
+        ids = router.submit(self._builder.build(prompts, params, streamed=streamed), inbox)
+        return len(ids), partial(self._engine.cancel, ids)
+
+
+def _load_tokenizer(model: ModelSource, args: EngineArgs) -> Tokenizer | None:
+    if args.skip_tokenizer_init:
+        return None
+    source = model if args.tokenizer is None else ModelSource(args.tokenizer)
+    return Tokenizer(source, trust_remote_code=args.trust_remote_code)
+
+
+def _in_order(outputs: Iterable[RequestOutput]) -> list[RequestOutput]:
+    return sorted(outputs, key=lambda output: output.prompt_index)
