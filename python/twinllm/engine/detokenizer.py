@@ -2,107 +2,79 @@
 
 from collections.abc import Sequence
 
-from tokenizers.decoders import DecodeStream
-
 from twinllm.engine.sampling_params import SamplingParams
 from twinllm.engine.tokenizer import Tokenizer
 
-# Text is held back for no more tokens than this, which bounds the work for each token.
+# A run of bytes is held back for about this many tokens at most, which bounds each token's cost.
 _MAX_HELD_TOKENS = 256
-
-
-class Continuation:
-    """Decodes tokens as they read after a prompt, so that a first word keeps its space."""
-
-    def __init__(
-        self, tokenizer: Tokenizer, prompt_ids: Sequence[int], skip_special_tokens: bool
-    ) -> None:
-        self.tokenizer = tokenizer
-        self._skip_special_tokens = skip_special_tokens
-        self._anchor = next(([token] for token in reversed(prompt_ids) if self._is_whole(token)), [])
-        self._anchor_length = len(tokenizer.decode(self._anchor))
-
-    def decode(self, ids: Sequence[int]) -> str:
-        text = self.tokenizer.decode(
-            [*self._anchor, *ids], skip_special_tokens=self._skip_special_tokens
-        )
-        return text[self._anchor_length :]
-
-    def new_stream(self) -> DecodeStream:
-        return DecodeStream(self._anchor)
-
-    def is_silent(self, token: int) -> bool:
-        if self._skip_special_tokens and token in self.tokenizer.special_ids:
-            return True
-        return self.tokenizer.backend.id_to_token(token) is None
-
-    def _is_whole(self, token: int) -> bool:
-        if self.is_silent(token) or token in self.tokenizer.byte_fallback_ids:
-            return False
-        return "\N{REPLACEMENT CHARACTER}" not in self.tokenizer.decode([token])
+_UNFINISHED = "\N{REPLACEMENT CHARACTER}"
 
 
 class Detokenizer:
     """Releases text once no later token can change it or make it part of a stop string."""
 
-    def __init__(self, continuation: Continuation, params: SamplingParams) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, prompt_ids: Sequence[int], params: SamplingParams
+    ) -> None:
         self.stop_string: str | None = None
-        self._continuation = continuation
-        self._stream = continuation.new_stream()
+        self._tokenizer = tokenizer
+        self._params = params
         self._stops = params.stop_strings
-        self._min_tokens = params.min_tokens
-        self._includes_stop = params.include_stop_str_in_output
+        self._mid_text = not all(map(self._is_silent, prompt_ids))
+        self._stream = tokenizer.decode_stream(mid_text=self._mid_text)
         self._num_tokens = 0
         self._held_ids: list[int] = []  # Tokens whose text is not settled yet.
         self._num_fed = 0  # How many of those the stream has seen.
         self._held_text = ""  # Settled, but it may be the start of a stop string.
 
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text of tokens that follow the settled ones, in one call."""
+        return self._tokenizer.decode(
+            ids, mid_text=self._mid_text, skip_special_tokens=self._params.skip_special_tokens
+        )
+
     def step(self, token: int) -> str:
         """Returns the text that the token releases. No call may follow once a stop is found."""
         self._num_tokens += 1
-        if self._continuation.is_silent(token):
+        if self._is_silent(token):
             return ""
         self._held_ids.append(token)
-        settled = self._settle()
+        if (settled := self._settle()) is not None:
+            self._held_ids, self._num_fed, self._mid_text = [], 0, True
         if not self._stops:
-            return settled
-        unsettled = self._continuation.decode(self._held_ids) if self._held_ids else ""
-        return self._match_stops(settled, unsettled.rstrip("\N{REPLACEMENT CHARACTER}"))
+            return settled or ""
+        unsettled = self.decode(self._held_ids).rstrip(_UNFINISHED) if self._held_ids else ""
+        return self._match_stops(settled or "", unsettled)
 
     def finish(self) -> str:
         """Returns all that is still held."""
-        if self.stop_string is not None:
-            return ""
-        return self._held_text + self._continuation.decode(self._held_ids)
+        return self._held_text + self.decode(self._held_ids)
 
-    def _settle(self) -> str:
-        tokenizer, held = self._continuation.tokenizer, self._held_ids
-        text: str | None
+    def _is_silent(self, token: int) -> bool:
+        return self._tokenizer.is_silent(token, self._params.skip_special_tokens)
+
+    def _settle(self) -> str | None:
+        """The text of the held tokens, if it is final."""
+        held = self._held_ids
         if len(held) >= _MAX_HELD_TOKENS:
-            if len(held) < 2 * _MAX_HELD_TOKENS and not self._ends_a_character():
-                return ""
-            text, self._stream = self._continuation.decode(held), self._continuation.new_stream()
-        elif held[-1] in tokenizer.byte_fallback_ids:
-            # One bad byte turns a whole run of these into replacement characters.
-            return ""
-        else:
-            text = self._stream.step(tokenizer.backend, held[self._num_fed :])
-        if text is None:
-            self._num_fed = len(held)
-            return ""
-        self._held_ids, self._num_fed = [], 0
-        return text
-
-    def _ends_a_character(self) -> bool:
-        return not self._continuation.decode(self._held_ids).endswith("\N{REPLACEMENT CHARACTER}")
+            text = self.decode(held)
+            if text.endswith(_UNFINISHED) and len(held) < 2 * _MAX_HELD_TOKENS:
+                return None
+            self._stream = self._tokenizer.decode_stream(mid_text=True)
+            return text
+        # SentencePiece turns a whole run of byte tokens to replacement characters for one bad byte.
+        if held[-1] in self._tokenizer.byte_fallback_ids:
+            return None
+        unfed, self._num_fed = held[self._num_fed :], len(held)
+        return self._stream.step(self._tokenizer.backend, unfed)
 
     def _match_stops(self, settled: str, unsettled: str) -> str:
         text = self._held_text + settled
-        if self._num_tokens > self._min_tokens and (
+        if self._num_tokens > self._params.min_tokens and (
             found := _first_stop(text + unsettled, len(self._held_text), self._stops)
         ):
             end, start, self.stop_string = found
-            return (text + unsettled)[: end if self._includes_stop else start]
+            return (text + unsettled)[: end if self._params.include_stop_str_in_output else start]
         released = min(_start_of_partial_stop(text, stop) for stop in self._stops)
         self._held_text = text[released:]
         return text[:released]

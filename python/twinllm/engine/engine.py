@@ -4,8 +4,9 @@ import logging
 import os
 import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import torch
@@ -21,6 +22,12 @@ _CLOSED = "the LLM is closed"
 _logger = logging.getLogger("twinllm")
 
 
+class _EngineThread(threading.Thread):
+    def __init__(self, target: Callable[[], None], name: str) -> None:
+        # A daemon, because Python joins other threads before the exit hook that stops this one.
+        super().__init__(target=target, name=name, daemon=True)
+
+
 class Engine:
     """One thread loads the model, lends itself to the executor and frees all; one runs the router.
 
@@ -32,12 +39,9 @@ class Engine:
         self._pid = os.getpid()
         self._is_closing = False
         self._router: Router | None = None
-        self._router_thread: threading.Thread | None = None
         self._started: Future[None] = Future()
-        self._freed = threading.Event()
-        # Daemons, because Python joins other threads before it runs the exit hook that stops these.
-        self._thread = threading.Thread(
-            target=self._main, args=(definition,), name="twinllm-engine", daemon=True
+        self._thread = _EngineThread(
+            partial(self._main, definition), "twinllm-engine"
         )
         self._thread.start()
         try:
@@ -67,9 +71,8 @@ class Engine:
         self._is_closing = True
         if self._router is not None:
             self._router.stop(_CLOSED)
-        # The garbage collector or a logits processor may call this on one of our own threads.
-        if threading.current_thread() not in (self._thread, self._router_thread):
-            self._freed.wait()
+        # The garbage collector or a logits processor may call this on a thread that ours waits for.
+        if not isinstance(threading.current_thread(), _EngineThread):
             self._thread.join()
 
     def _check_stop(self) -> None:
@@ -86,21 +89,21 @@ class Engine:
             traceback.clear_frames(error.__traceback__)  # They hold the half-loaded model.
             self._started.set_exception(error)
         finally:
-            try:
-                with graphs.EXCLUSIVE:
-                    del runner
-                    if self._config.device.type == "cuda":
+            is_on_gpu = self._config.device.type == "cuda"
+            with graphs.EXCLUSIVE if is_on_gpu else nullcontext():
+                del runner
+                if is_on_gpu:
+                    # After a fault of the device nothing can be freed, and that was reported.
+                    with suppress(RuntimeError):
                         torch.cuda.empty_cache()
-            finally:
-                self._freed.set()
 
     def _serve(self, runner: Runner) -> None:
         router = self._router = Router(runner.executor)
         self._check_stop()
-        self._router_thread = threading.Thread(
-            target=router.run, name="twinllm-router", daemon=True
+        router_thread = _EngineThread(
+            router.run, "twinllm-router"
         )
-        self._router_thread.start()
+        router_thread.start()
         self._started.set_result(None)
         try:
             runner.run(partial(process_logits, router=router))
@@ -108,4 +111,4 @@ class Engine:
             if not self._is_closing:
                 _logger.exception("a step failed, and the engine has stopped")
             router.stop(f"the engine stopped because a step failed: {error!r}")
-        self._router_thread.join()
+        router_thread.join()

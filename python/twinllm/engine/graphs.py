@@ -14,7 +14,7 @@ RunStep = Callable[[Step], None]
 
 # Held while an engine starts on a GPU or frees its memory. Freeing waits for the whole device,
 # which breaks a capture, and a second start would spoil the first one's measure of free memory.
-EXCLUSIVE = threading.RLock()
+EXCLUSIVE = threading.Lock()
 
 _DRIVER_BYTES_PER_LAYER = 128 * 2**10
 

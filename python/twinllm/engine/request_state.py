@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from twinllm.bindings.executor import FinishReason, Request, Result, TokenLogProbs
-from twinllm.engine.detokenizer import Continuation, Detokenizer
+from twinllm.engine.detokenizer import Detokenizer
 from twinllm.engine.outputs import CompletionOutput, Logprob, Logprobs, RequestOutput
 from twinllm.engine.sampling_params import SamplingParams
 from twinllm.engine.tokenizer import Tokenizer
@@ -31,7 +31,6 @@ class RequestState:
     tokenizer: Tokenizer | None  # None when no text is wanted.
     is_streamed: bool
 
-    _continuation: Continuation | None = None
     _detokenizers: dict[int, Detokenizer] = field(default_factory=dict)
     _logprob_sums: dict[int, float] = field(default_factory=dict)
     _ended: set[int] = field(default_factory=set)
@@ -95,15 +94,12 @@ class RequestState:
         params, ids = self.params, sample.token_ids
         if sample.finish_reason == "stop" and not params.include_stop_str_in_output:
             ids = ids[:-1]
-        if self._continuation is None:
-            self._continuation = Continuation(
-                tokenizer, self.prompt_ids, params.skip_special_tokens
-            )
-        if not (self.is_streamed or params.stop):
-            sample.text = self._continuation.decode(ids)
-            return
         if (detokenizer := self._detokenizers.get(sample.index)) is None:
-            detokenizer = self._detokenizers[sample.index] = Detokenizer(self._continuation, params)
+            detokenizer = Detokenizer(tokenizer, self.prompt_ids, params)
+            self._detokenizers[sample.index] = detokenizer
+        if not (self.is_streamed or params.stop):
+            sample.text = detokenizer.decode(ids)
+            return
         for count, token in enumerate(ids, 1):
             sample.text += detokenizer.step(token)
             if detokenizer.stop_string is not None:
@@ -129,4 +125,6 @@ class RequestState:
         return found
 
     def _text_of(self, token: int) -> str | None:
-        return None if self.tokenizer is None else self.tokenizer.token_text(token)
+        if self.tokenizer is None:
+            return None
+        return self.tokenizer.decode([token], mid_text=True, skip_special_tokens=False)

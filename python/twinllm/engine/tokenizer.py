@@ -11,6 +11,7 @@ from typing import Any
 
 import tokenizers
 from tokenizers import pre_tokenizers
+from tokenizers.decoders import DecodeStream
 
 from twinllm.models.source import ModelSource
 
@@ -51,7 +52,7 @@ class Tokenizer:
         self.backend = backend
         self.end_id: int | None = backend.token_to_id(end_token) if end_token else None
         added = backend.get_added_tokens_decoder()
-        self.special_ids = frozenset(index for index, token in added.items() if token.special)
+        self._special_ids = frozenset(index for index, token in added.items() if token.special)
         byte_ids = (backend.token_to_id(f"<0x{byte:02X}>") for byte in range(256))
         self.byte_fallback_ids = frozenset(index for index in byte_ids if index is not None)
 
@@ -86,15 +87,19 @@ class Tokenizer:
         encodings = self.backend.encode_batch_fast(texts, add_special_tokens=add_special_tokens)
         return [encoding.ids for encoding in encodings]
 
-    def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = False) -> str:
-        """An id that the tokenizer does not have gives no text."""
-        text: str = self.backend.decode(ids, skip_special_tokens=skip_special_tokens)
-        return text
+    def decode(self, ids: Sequence[int], *, mid_text: bool, skip_special_tokens: bool) -> str:
+        """In `mid_text` a first word keeps its space. An id past the vocabulary gives no text."""
+        anchor, length = self._anchor if mid_text else ([], 0)
+        text: str = self.backend.decode([*anchor, *ids], skip_special_tokens=skip_special_tokens)
+        return text[length:]
 
-    def token_text(self, token: int) -> str:
-        """The token as it reads inside a text, where a word keeps its leading space."""
-        anchor, length = self._anchor
-        return self.decode([*anchor, token])[length:]
+    def decode_stream(self, *, mid_text: bool) -> DecodeStream:
+        return DecodeStream(self._anchor[0] if mid_text else [])
+
+    def is_silent(self, token: int, skip_special_tokens: bool) -> bool:
+        """Whether decoding passes over the token."""
+        is_skipped = skip_special_tokens and token in self._special_ids
+        return is_skipped or self.backend.id_to_token(token) is None
 
     def render_chat(self, messages: Sequence[Message], **options: Any) -> str:
         """Applies the chat template. `options` are those of `apply_chat_template`."""
@@ -111,8 +116,11 @@ class Tokenizer:
 
     @cached_property
     def _anchor(self) -> tuple[list[int], int]:
-        ids = self.encode(["a"], add_special_tokens=False)[0]
-        return ids, len(self.decode(ids))
+        """An ordinary token to stand for the text so far, and the length of its own text."""
+        for token in range(self.backend.get_vocab_size()):
+            if token not in self.byte_fallback_ids and (text := self.backend.decode([token])).isalnum():
+                return [token], len(text)
+        return [], 0
 
     @cached_property
     def _longest_token(self) -> int:
