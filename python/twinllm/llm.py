@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 from twinllm.bindings.executor import IterationStats, KVCacheEventManager
 from twinllm.engine.args import EngineArgs
 from twinllm.engine.config import EngineConfig
-from twinllm.engine.device import choose_device, choose_dtype
+from twinllm.engine.device import choose_device
 from twinllm.engine.engine import Engine
 from twinllm.engine.outputs import RequestOutput
 from twinllm.engine.progress import progress
@@ -18,6 +18,7 @@ from twinllm.engine.router import Inbox
 from twinllm.engine.sampling_params import SamplingParams
 from twinllm.engine.streams import AsyncOutputStream, LoopInbox, OutputStream, ThreadInbox
 from twinllm.engine.tokenizer import Message, Tokenizer
+from twinllm.models.data_types import choose_dtype
 from twinllm.models.definition import define_model
 from twinllm.models.source import ModelSource
 

@@ -15,11 +15,11 @@ from twinllm.bindings.executor import (
     SchedulerConfig,
 )
 from twinllm.engine.args import EngineArgs
-from twinllm.engine.device import DATA_TYPES
+from twinllm.models.data_types import DATA_TYPES
 from twinllm.models.definition import ModelShape
 
 _Member = TypeVar("_Member", bound=Enum)
-_DEFAULT_NUM_SEQS = 256
+DEFAULT_NUM_SEQS = 256
 _LARGE_GPU_BYTES = 32 * 2**30
 
 
@@ -28,6 +28,7 @@ class EngineConfig:
     args: EngineArgs
     device: torch.device
     dtype: torch.dtype
+    shape: ModelShape
     model: ModelConfig
     executor: ExecutorConfig
 
@@ -39,6 +40,7 @@ class EngineConfig:
             args=args,
             device=device,
             dtype=dtype,
+            shape=shape,
             model=_model_config(args, shape, dtype),
             executor=_executor_config(args, device),
         )
@@ -74,7 +76,7 @@ def _executor_config(args: EngineArgs, device: torch.device) -> ExecutorConfig:
     if tokens is None:
         tokens = max(_default_step_tokens(device), sequences or 0)
     if sequences is None:
-        sequences = min(_DEFAULT_NUM_SEQS, tokens)
+        sequences = min(DEFAULT_NUM_SEQS, tokens)
     return ExecutorConfig(
         max_batch_size=sequences,
         max_num_tokens=tokens,

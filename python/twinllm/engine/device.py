@@ -1,18 +1,10 @@
-"""The choice of a device and of a data type."""
-
-from collections.abc import Mapping
-from typing import Any
+"""The choice of a device."""
 
 import torch
 
 import twinllm
-from twinllm.bindings import DataType, runtime
+from twinllm.bindings import runtime
 
-DATA_TYPES = {
-    torch.bfloat16: DataType.BF16,
-    torch.float16: DataType.HALF,
-    torch.float32: DataType.FLOAT,
-}
 _OLDEST_CAPABILITY = (8, 0)
 
 
@@ -44,13 +36,3 @@ def _why_no_gpu(index: int | None) -> str | None:
     if (capability := torch.cuda.get_device_capability(index)) < _OLDEST_CAPABILITY:
         return f"the GPU has compute capability {capability}, and twinllm needs 8.0 or newer"
     return None
-
-
-def choose_dtype(wanted: str | torch.dtype, config: Mapping[str, Any]) -> torch.dtype:
-    """`auto` is the type that the model's config names."""
-    if wanted == "auto":
-        wanted = config.get("dtype") or config.get("torch_dtype") or "float32"
-    dtype = getattr(torch, wanted, None) if isinstance(wanted, str) else wanted
-    if not isinstance(dtype, torch.dtype) or dtype not in DATA_TYPES:
-        raise ValueError(f"dtype {wanted!r} is not supported; use bfloat16, float16 or float32")
-    return dtype

@@ -1,0 +1,35 @@
+"""The sizes of well-known models, to be run with random weights."""
+
+from twinllm.bindings import DataType
+from twinllm.bindings.testing import Architecture, ModelSpec
+
+# Architecture, layers, hidden, intermediate, heads, KV heads, head size, vocabulary, context, tied.
+_SIZES = {
+    "smollm2-135m": (Architecture.LLAMA, 30, 576, 1536, 9, 3, 64, 49152, 8192, True),
+    "qwen2.5-0.5b": (Architecture.QWEN2, 24, 896, 4864, 14, 2, 64, 151936, 32768, True),
+    "qwen3-0.6b": (Architecture.QWEN3, 28, 1024, 3072, 16, 8, 128, 151936, 40960, True),
+    "llama3.2-1b": (Architecture.LLAMA, 16, 2048, 8192, 32, 8, 64, 128256, 131072, True),
+    "llama2-7b": (Architecture.LLAMA, 32, 4096, 11008, 32, 32, 128, 32000, 4096, False),
+    "qwen2.5-7b": (Architecture.QWEN2, 28, 3584, 18944, 28, 4, 128, 152064, 32768, False),
+    "llama3-8b": (Architecture.LLAMA, 32, 4096, 14336, 32, 8, 128, 128256, 8192, False),
+}
+SHAPE_NAMES = tuple(_SIZES)
+
+
+def shape_spec(name: str) -> ModelSpec:
+    if (sizes := _SIZES.get(name.lower())) is None:
+        raise ValueError(f"there is no shape {name!r}; these exist: {', '.join(SHAPE_NAMES)}")
+    architecture, layers, hidden, inner, heads, kv_heads, head_size, vocab, context, tied = sizes
+    return ModelSpec(
+        architecture=architecture,
+        data_type=DataType.BF16,
+        num_layers=layers,
+        hidden_size=hidden,
+        intermediate_size=inner,
+        num_heads=heads,
+        num_kv_heads=kv_heads,
+        head_size=head_size,
+        vocab_size=vocab,
+        max_seq_len=context,
+        tied_embeddings=tied,
+    )
