@@ -139,6 +139,10 @@ class LLM:
         """The statistics of the steps since the last call."""
         return self._engine.router.executor.get_latest_iteration_stats()
 
+    def get_current_stats(self) -> IterationStats:
+        """The last step, with the numbers of requests and of blocks in use as they are now."""
+        return self._engine.router.executor.get_current_stats()
+
     def get_kv_cache_event_manager(self) -> KVCacheEventManager | None:
         """The cache's events, when `event_buffer_max_size` is set."""
         return self._engine.router.executor.get_kv_cache_event_manager()

@@ -111,5 +111,5 @@ def _member(kind: type[_Member], args: EngineArgs, option: str) -> _Member:
     member = kind.__members__.get(value.upper()) if isinstance(value, str) else value
     if not isinstance(member, kind):
         choices = ", ".join(name.lower() for name in kind.__members__)
-        raise ValueError(f"{option} {value!r} is not supported; these are: {choices}")  # noqa: TRY004
+        raise ValueError(f"{option} {value!r} is not supported; these are: {choices}")
     return member

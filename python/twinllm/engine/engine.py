@@ -85,7 +85,7 @@ class Engine:
             with torch.inference_mode():
                 runner = Runner(definition, self._config, self._check_stop)
                 self._serve(runner)
-        except BaseException as error:  # noqa: BLE001 - the constructor raises it.
+        except BaseException as error:  # The constructor raises it.
             traceback.clear_frames(error.__traceback__)  # They hold the half-loaded model.
             self._started.set_exception(error)
         finally:

@@ -31,7 +31,7 @@ def warm_up(executor: Executor, run: RunStep) -> int:
         of_kind = [bucket for bucket in buckets if bucket.decode_only == decode_only]
         for bucket in of_kind[:1] + of_kind[-1:]:
             run(executor._capture_step(bucket, stream.cuda_stream))
-            stream.synchronize()  # The next dummy step is written to the same pinned buffer.
+    stream.synchronize()
     return len(buckets)
 
 

@@ -19,7 +19,7 @@ def process_logits(logits: torch.Tensor, rows: Sequence[LogitsRow], router: Rout
             continue
         try:
             logits[row.row] = _processed(logits[row.row], row.output_token_ids, state)
-        except Exception as error:  # noqa: BLE001 - the request's reader raises it.
+        except Exception as error:  # The request's reader raises it.
             router.fail_request(row.request_id, error)
 
 
@@ -37,4 +37,4 @@ def _processed(logits: torch.Tensor, output_ids: list[int], state: RequestState)
 
 def _takes_prompt(processor: LogitsProcessor) -> bool:
     parameters = inspect.signature(processor).parameters.values()
-    return sum(parameter.default is parameter.empty for parameter in parameters) > 2  # noqa: PLR2004
+    return sum(parameter.default is parameter.empty for parameter in parameters) > 2

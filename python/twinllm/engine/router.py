@@ -110,7 +110,7 @@ class Router:
         try:
             while self._executor is not None:
                 self._route(self._executor.await_responses())
-        except Exception as error:  # noqa: BLE001 - no reader may be left waiting.
+        except Exception as error:  # No reader may be left waiting.
             self.stop(str(error))
         with self._lock:
             inboxes = {route.inbox for route in self._routes.values()}
@@ -135,7 +135,7 @@ class Router:
     ) -> RequestOutput | None:
         try:
             output, stopped_samples = state.update(request_id, response.result)
-        except Exception as error:  # noqa: BLE001 - one request's text must not end the others.
+        except Exception as error:  # One request's text must not end the others.
             self.fail_request(request_id, error)
             return None
         for sample in stopped_samples:

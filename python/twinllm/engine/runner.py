@@ -8,7 +8,7 @@ from twinllm.bindings import kernels
 from twinllm.bindings.executor import Executor, ExecutorConfig, LogitsRow, Step
 from twinllm.engine import graphs
 from twinllm.engine.config import EngineConfig
-from twinllm.engine.pool import GpuBudget, allocate_pool, blocks_for_cpu
+from twinllm.engine.pool import GpuBudget, allocate_pool, blocks_for_cpu, scoring_bytes
 from twinllm.engine.progress import progress
 from twinllm.models.definition import ModelDefinition
 from twinllm.models.model import Model
@@ -97,10 +97,8 @@ class Runner:
         activations = torch.cuda.memory_reserved() - before
         # The activations stay reserved for eager steps; graphs need as much again in their pool.
         graph_bytes = activations + graphs.driver_bytes(num_graphs, config.model.num_layers)
-        # Prompt logprobs take a row of logits for every token of a step.
-        scoring_bytes = limits.max_num_tokens * config.model.vocab_size * config.dtype.itemsize
         num_blocks = config.args.num_kv_blocks or budget.blocks_that_fit(
-            scoring_bytes + (0 if config.args.enforce_eager else graph_bytes)
+            scoring_bytes(config) + (0 if config.args.enforce_eager else graph_bytes)
         )
         del self.executor, self.kv_pool, self._kv_caches
         return num_blocks

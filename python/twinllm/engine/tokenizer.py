@@ -167,7 +167,7 @@ def _load_directly(source: ModelSource, settings: Mapping[str, Any]) -> tokenize
         return None
     try:
         backend = tokenizers.Tokenizer.from_file(str(path))
-    except Exception as error:  # noqa: BLE001 - the library raises nothing narrower.
+    except Exception as error:  # The library raises nothing narrower.
         raise ValueError(f"{path} is damaged: {error}") from None
     if kind == "GPT2Tokenizer":  # This class keeps the file's vocabulary but not its pipeline.
         backend.normalizer = None

@@ -35,7 +35,7 @@ class Decoder:
 
     def __call__(self, batch: Batch, kv_caches: Sequence[torch.Tensor]) -> torch.Tensor:
         config, plan, empty = self.config, batch.attention, self.embedding.new_empty
-        tokens, rows = len(batch.input_ids), len(batch.logit_rows)
+        tokens, rows = batch.input_ids.shape[0], batch.logit_rows.shape[0]
         hidden = empty(tokens, config.hidden_size)
         qkv = empty(tokens, (config.num_heads + 2 * config.num_kv_heads) * config.head_size)
         attended = empty(tokens, config.num_heads * config.head_size)

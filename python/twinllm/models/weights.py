@@ -79,7 +79,7 @@ class DummyWeights:
             bound = math.sqrt(3 / out.shape[-1])
             out.uniform_(-bound, bound, generator=self._generator)
 
-    def tied_name(self, first: str, second: str) -> str | None:  # noqa: ARG002
+    def tied_name(self, first: str, second: str) -> str | None:
         return first
 
 
