@@ -4,9 +4,9 @@ import json
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from twinllm.bindings.testing import ModelSpec
 
 from twinllm import SamplingParams
-from twinllm.bindings.testing import ModelSpec
 from twinllm.models.random_checkpoint import write_checkpoint
 
 SPEC = ModelSpec()
@@ -25,7 +25,10 @@ def byte_level_tokenizer():
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
-        vocab_size=300, special_tokens=SPECIAL_TOKENS, initial_alphabet=alphabet, show_progress=False
+        vocab_size=300,
+        special_tokens=SPECIAL_TOKENS,
+        initial_alphabet=alphabet,
+        show_progress=False,
     )
     tokenizer.train_from_iterator(CORPUS, trainer)
     return tokenizer

@@ -2,8 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, cast
 
 from twinllm.bindings.executor import IterationStats, KVCacheEventManager
@@ -14,7 +13,6 @@ from twinllm.engine.engine import Engine
 from twinllm.engine.outputs import RequestOutput
 from twinllm.engine.progress import progress
 from twinllm.engine.prompts import Params, Prompts, RequestBuilder, naming_prompt
-from twinllm.engine.router import Inbox
 from twinllm.engine.sampling_params import SamplingParams
 from twinllm.engine.streams import AsyncOutputStream, LoopInbox, OutputStream, ThreadInbox
 from twinllm.engine.tokenizer import Message, Tokenizer
@@ -49,11 +47,10 @@ class LLM:
         `sampling_params` is one for all the prompts or one for each. A bad prompt raises
         ValueError with its index before any is queued.
         """
-        inbox, outputs = ThreadInbox(), []
-        count, cancel = self._submit(prompts, sampling_params, inbox, streamed=False)
+        states, outputs = self._builder.build(prompts, sampling_params, streamed=False), []
         with (
-            OutputStream(inbox, count, cancel, self) as stream,
-            progress("Generating", count, "prompt", enabled=use_tqdm) as advance,
+            OutputStream(self._engine, states, ThreadInbox(), self) as stream,
+            progress("Generating", len(states), "prompt", enabled=use_tqdm) as advance,
         ):
             for output in stream:
                 outputs.append(output)
@@ -64,22 +61,19 @@ class LLM:
         self, prompts: Prompts, sampling_params: Params = None
     ) -> list[RequestOutput]:
         """`generate` for an event loop. Cancelling the task aborts the requests."""
-        inbox = LoopInbox()
-        count, cancel = self._submit(prompts, sampling_params, inbox, streamed=False)
-        async with AsyncOutputStream(inbox, count, cancel, self) as stream:
+        states = self._builder.build(prompts, sampling_params, streamed=False)
+        async with AsyncOutputStream(self._engine, states, LoopInbox(), self) as stream:
             return _in_order([output async for output in stream])
 
     def stream(self, prompts: Prompts, sampling_params: Params = None) -> OutputStream:
         """Checks and queues the prompts now. Each output of the stream holds only what is new."""
-        inbox = ThreadInbox()
-        count, cancel = self._submit(prompts, sampling_params, inbox, streamed=True)
-        return OutputStream(inbox, count, cancel, self)
+        states = self._builder.build(prompts, sampling_params, streamed=True)
+        return OutputStream(self._engine, states, ThreadInbox(), self)
 
     def stream_async(self, prompts: Prompts, sampling_params: Params = None) -> AsyncOutputStream:
         """`stream` for the running event loop."""
-        inbox = LoopInbox()
-        count, cancel = self._submit(prompts, sampling_params, inbox, streamed=True)
-        return AsyncOutputStream(inbox, count, cancel, self)
+        states = self._builder.build(prompts, sampling_params, streamed=True)
+        return AsyncOutputStream(self._engine, states, LoopInbox(), self)
 
     def chat(
         self,
@@ -169,14 +163,6 @@ class LLM:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _submit(
-        self, prompts: Prompts, params: Params, inbox: Inbox, *, streamed: bool
-    ) -> tuple[int, Callable[[], None]]:
-        """Returns the number of requests queued, and a function that cancels them."""
-        router = self._engine.router
-        ids = router.submit(self._builder.build(prompts, params, streamed=streamed), inbox)
-        return len(ids), partial(self._engine.cancel, ids)
 
 
 def _load_tokenizer(model: ModelSource, args: EngineArgs) -> Tokenizer | None:

@@ -42,15 +42,14 @@ void bind_fields(ValueClass<ModelSpec>& spec) {
 }
 
 void bind_setters(ValueClass<ModelSpec>& spec) {
-  spec.method("use_architecture", copy_with(&ModelSpec::architecture),
-              "A copy of another family.", {"architecture"})
+  spec.method("use_architecture", copy_with(&ModelSpec::architecture), "A copy of another family.",
+              {"architecture"})
       .method("use_data_type", copy_with(&ModelSpec::data_type), "A copy in another type.",
               {"data_type"})
-      .method("use_sizes",
-              copy_with(&ModelSpec::num_layers, &ModelSpec::hidden_size,
-                        &ModelSpec::intermediate_size),
-              "A copy of another depth and width.",
-              {"num_layers", "hidden_size", "intermediate_size"})
+      .method(
+          "use_sizes",
+          copy_with(&ModelSpec::num_layers, &ModelSpec::hidden_size, &ModelSpec::intermediate_size),
+          "A copy of another depth and width.", {"num_layers", "hidden_size", "intermediate_size"})
       .method("use_heads",
               copy_with(&ModelSpec::num_heads, &ModelSpec::num_kv_heads, &ModelSpec::head_size),
               "A copy with other heads.", {"num_heads", "num_kv_heads", "head_size"})

@@ -116,7 +116,9 @@ def test_ctrl_c_interrupts_generate_and_the_next_call_is_right(llm, reference):
 def test_threads_share_one_engine(llm, reference):
     def work(seed):
         prompt = prompt_of(4) + prompt_of(seed, seed)
-        outputs = gathered(llm.stream(prompt, greedy())) if seed % 2 else llm.generate(prompt, greedy())
+        outputs = (
+            gathered(llm.stream(prompt, greedy())) if seed % 2 else llm.generate(prompt, greedy())
+        )
         return tokens_of(outputs) == tokens_of([reference(prompt, greedy())])
 
     with ThreadPoolExecutor(8) as threads:

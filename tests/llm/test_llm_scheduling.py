@@ -155,7 +155,9 @@ def test_a_request_past_its_time_says_so(llm):
 @pytest.mark.parametrize("policy", ["max_utilization", "GUARANTEED_NO_EVICT", "static_batch"])
 def test_every_policy_gives_the_reference(policy, chunking, make_llm, reference):
     """On a GPU this compares graphs of every kind of bucket with eager steps."""
-    llm = make_llm(num_kv_blocks=40, capacity_scheduler_policy=policy, context_chunking_policy=chunking)
+    llm = make_llm(
+        num_kv_blocks=40, capacity_scheduler_policy=policy, context_chunking_policy=chunking
+    )
     prompts = [prompt_of(10) + prompt_of(5 * seed + 1, seed) for seed in range(11)]
     params = [greedy(3 + 2 * index) for index in range(11)]
     assert tokens_of(llm.generate(prompts, params)) == tokens_of(map(reference, prompts, params))

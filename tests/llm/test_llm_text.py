@@ -64,14 +64,18 @@ def test_stop_strings(stop, text, reason, folder, make_llm):
 def test_a_stop_string_ends_the_ids_and_logprobs_too(llm):
     sample = say(llm, "hello world says hello", stop="wor", logprobs=0)
     assert sample.token_ids == llm.encode("hello world", add_special_tokens=False)
-    assert [entry[t].decoded_token for t, entry in zip(sample.token_ids, sample.logprobs, strict=True)] == [
+    assert [
+        entry[t].decoded_token for t, entry in zip(sample.token_ids, sample.logprobs, strict=True)
+    ] == [
         "hello",
         " world",
     ]
 
 
 def test_a_stop_string_waits_for_min_tokens(llm):
-    assert say(llm, "hello world hello world", stop="world", min_tokens=2).text == "hello world hello "
+    assert (
+        say(llm, "hello world hello world", stop="world", min_tokens=2).text == "hello world hello "
+    )
 
 
 def test_a_stop_string_ends_one_sample_and_not_the_others(llm):
@@ -166,7 +170,9 @@ def test_chat_adds_bos_once(folder, make_llm):
         messages, add_generation_prompt=True
     )["input_ids"]
     parts = [{"type": "text", "text": "hello"}, {"type": "text", "text": "there"}]
-    outputs = llm.chat(messages, greedy()) + llm.chat([messages, [{"role": "user", "content": parts}]])
+    outputs = llm.chat(messages, greedy()) + llm.chat(
+        [messages, [{"role": "user", "content": parts}]]
+    )
     assert [output.prompt_token_ids for output in outputs] == [expected] * 3
     assert expected.count(BOS) == 1
 

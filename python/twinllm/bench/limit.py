@@ -61,7 +61,9 @@ def least_seconds(config: DecoderConfig, item_size: int, workload: Workload, rat
     body_weights = config.num_layers * layer_weights
 
     flops = 2 * body_weights * (workload.prefix_len + sum(workload.input_lens))
-    items = (max(workload.output_lens) - 1) * (body_weights + config.vocab_size * config.hidden_size)
+    items = (max(workload.output_lens) - 1) * (
+        body_weights + config.vocab_size * config.hidden_size
+    )
     for window, layers in Counter(config.windows).items():
         flops += layers * 4 * q_size * _prompt_pairs(workload, window or workload.longest)
         items += layers * 2 * kv_size * _cached_reads(workload, window or workload.longest)

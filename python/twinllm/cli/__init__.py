@@ -4,6 +4,8 @@ import typer
 
 from twinllm.cli.bench_bindings import bench_bindings
 from twinllm.cli.bench_offload import bench_offload
+from twinllm.cli.bench_throughput import throughput
+from twinllm.cli.generate import generate
 from twinllm.cli.info import info
 from twinllm.cli.tune import tune
 
@@ -16,10 +18,12 @@ app = typer.Typer(
 bench = typer.Typer(help="Measure a part of twinllm on this machine.", no_args_is_help=True)
 
 app.command()(info)
+app.command()(generate)
 app.command()(tune)
 app.add_typer(bench, name="bench")
 bench.command("bindings")(bench_bindings)
 bench.command("offload")(bench_offload)
+bench.command("throughput")(throughput)
 
 
 def main() -> None:

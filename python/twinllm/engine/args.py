@@ -1,5 +1,7 @@
 """The options of `LLM`. The command line makes its flags from these fields."""
 
+# ruff: noqa: RUF009 - `_option` returns a dataclass field.
+
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields

@@ -40,9 +40,7 @@ class Engine:
         self._is_closing = False
         self._router: Router | None = None
         self._started: Future[None] = Future()
-        self._thread = _EngineThread(
-            partial(self._main, definition), "twinllm-engine"
-        )
+        self._thread = _EngineThread(partial(self._main, definition), "twinllm-engine")
         self._thread.start()
         try:
             self._started.result()
@@ -52,13 +50,16 @@ class Engine:
 
     @property
     def router(self) -> Router:
+        self.check_process()
+        assert self._router is not None
+        return self._router
+
+    def check_process(self) -> None:
         if os.getpid() != self._pid:
             raise RuntimeError(
                 f"this LLM belongs to process {self._pid}, and its threads did not survive the "
                 "fork; build the LLM in the process that uses it"
             )
-        assert self._router is not None
-        return self._router
 
     def cancel(self, ids: Sequence[int]) -> None:
         if os.getpid() == self._pid:
@@ -100,9 +101,7 @@ class Engine:
     def _serve(self, runner: Runner) -> None:
         router = self._router = Router(runner.executor)
         self._check_stop()
-        router_thread = _EngineThread(
-            router.run, "twinllm-router"
-        )
+        router_thread = _EngineThread(router.run, "twinllm-router")
         router_thread.start()
         self._started.set_result(None)
         try:

@@ -81,13 +81,15 @@ class RequestBuilder:
     def _state(
         self, index: int, prompt: Prompt, params: SamplingParams, streamed: bool
     ) -> RequestState:
+        text: str | None = None
         if isinstance(prompt, Mapping):
             if (salt := prompt.get("cache_salt")) is not None:
                 params = replace(params, cache_salt=salt)
-            text, ids = _parts_of_dict(prompt)
+            text, prompt = prompt.get("prompt"), _content_of_dict(prompt)
+        if isinstance(prompt, str):
+            text, ids = prompt, self.encode(prompt)
         else:
-            text, ids = (prompt, None) if isinstance(prompt, str) else (None, prompt)
-        ids = self.encode(text or "") if ids is None else _as_ids(ids)
+            ids = _as_ids(prompt)
         if params.stop and self._tokenizer is None:
             raise ValueError("stop strings need a tokenizer, but skip_tokenizer_init is set")
         defaults = self._defaults
@@ -134,13 +136,11 @@ def _as_ids(ids: Any) -> list[int]:
     return list(ids.tolist() if hasattr(ids, "tolist") else ids)
 
 
-def _parts_of_dict(prompt: Mapping[str, Any]) -> tuple[str | None, Sequence[int] | None]:
+def _content_of_dict(prompt: Mapping[str, Any]) -> Any:
     for key in prompt.keys() - _DICT_KEYS:
         raise ValueError(f"the key {key!r} is not supported; these are: {', '.join(_DICT_KEYS)}")
-    text, ids = prompt.get("prompt"), prompt.get("prompt_token_ids")
-    if ids is None and not isinstance(text, str):
-        raise ValueError("a dict needs a string under 'prompt' or ids under 'prompt_token_ids'")
-    return text, ids
+    ids = prompt.get("prompt_token_ids")
+    return prompt.get("prompt") if ids is None else ids
 
 
 def _end_ids(config: Mapping[str, Any]) -> set[int]:

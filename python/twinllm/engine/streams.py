@@ -2,11 +2,13 @@
 
 import asyncio
 import weakref
-from collections.abc import Callable
+from collections.abc import Sequence
 from queue import Empty, SimpleQueue
-from typing import Self
+from typing import Generic, Self, TypeVar
 
+from twinllm.engine.engine import Engine
 from twinllm.engine.outputs import RequestOutput
+from twinllm.engine.request_state import RequestState
 from twinllm.engine.router import Delivery, raise_failure
 
 # A blocked wait misses a signal that lands on another thread.
@@ -53,11 +55,19 @@ class LoopInbox:
         return delivery
 
 
-class _Stream:
-    def __init__(self, count: int, cancel: Callable[[], None], owner: object) -> None:
-        self._unfinished = count
-        self._owner = owner  # Dropping the LLM would stop the engine under the reader.
-        self._cancel = weakref.finalize(self, cancel)
+_Inbox = TypeVar("_Inbox", ThreadInbox, LoopInbox)
+
+
+class _Stream(Generic[_Inbox]):
+    def __init__(
+        self, engine: Engine, states: Sequence[RequestState], inbox: _Inbox, owner: object
+    ) -> None:
+        """Queues the requests. `owner` is kept alive, since dropping it would stop the engine."""
+        self._engine = engine
+        self._inbox: _Inbox = inbox
+        self._owner = owner
+        self._unfinished = len(states)
+        self._cancel = weakref.finalize(self, engine.cancel, engine.router.submit(states, inbox))
 
     def abort(self) -> None:
         """Cancels what is unfinished. Reading on gives each request's last output."""
@@ -76,14 +86,8 @@ class _Stream:
         return delivery
 
 
-class OutputStream(_Stream):
+class OutputStream(_Stream[ThreadInbox]):
     """Yields outputs as they come. Leaving a `with` block or dropping it aborts the rest."""
-
-    def __init__(
-        self, inbox: ThreadInbox, count: int, cancel: Callable[[], None], owner: object
-    ) -> None:
-        super().__init__(count, cancel, owner)
-        self._inbox = inbox
 
     def __iter__(self) -> Self:
         return self
@@ -91,6 +95,7 @@ class OutputStream(_Stream):
     def __next__(self) -> RequestOutput:
         if not self._unfinished:
             raise StopIteration
+        self._engine.check_process()
         return self._accept(self._inbox.take())
 
     def __enter__(self) -> Self:
@@ -100,14 +105,8 @@ class OutputStream(_Stream):
         self.abort()
 
 
-class AsyncOutputStream(_Stream):
+class AsyncOutputStream(_Stream[LoopInbox]):
     """An `OutputStream` for the event loop that made it."""
-
-    def __init__(
-        self, inbox: LoopInbox, count: int, cancel: Callable[[], None], owner: object
-    ) -> None:
-        super().__init__(count, cancel, owner)
-        self._inbox = inbox
 
     def __aiter__(self) -> Self:
         return self
@@ -115,6 +114,7 @@ class AsyncOutputStream(_Stream):
     async def __anext__(self) -> RequestOutput:
         if not self._unfinished:
             raise StopAsyncIteration
+        self._engine.check_process()
         return self._accept(await self._inbox.take())
 
     async def __aenter__(self) -> Self:

@@ -118,7 +118,10 @@ class Tokenizer:
     def _anchor(self) -> tuple[list[int], int]:
         """An ordinary token to stand for the text so far, and the length of its own text."""
         for token in range(self.backend.get_vocab_size()):
-            if token not in self.byte_fallback_ids and (text := self.backend.decode([token])).isalnum():
+            if (
+                token not in self.byte_fallback_ids
+                and (text := self.backend.decode([token])).isalnum()
+            ):
                 return [token], len(text)
         return [], 0
 

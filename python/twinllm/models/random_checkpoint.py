@@ -55,7 +55,9 @@ def write_checkpoint(spec: ModelSpec, folder: Path, **overrides: Any) -> Path:
 
 def llm_options(spec: ModelSpec) -> dict[str, Any]:
     """The part of a spec that no file holds, as options of `LLM`."""
-    parallel = {"tensor_parallel_size": spec.tensor_parallelism} if spec.tensor_parallelism > 1 else {}
+    parallel = (
+        {"tensor_parallel_size": spec.tensor_parallelism} if spec.tensor_parallelism > 1 else {}
+    )
     return {"kv_cache_type": spec.kv_cache_type, **parallel}
 
 
