@@ -69,7 +69,7 @@ void bind_stream(Module& m) {
       .property(
           "cuda_stream",
           [](const CudaStream& self) { return std::bit_cast<uint64_t>(self.handle()); },
-          "The handle, for torch.cuda.ExternalStream. It is valid while this object lives.")
+          "The handle, for torch.cuda.ExternalStream.")
       .method("synchronize", synchronize<CudaStream>, "Waits for all work queued so far.")
       .method("record", &CudaStream::record, "Marks the work queued so far.", {"event"})
       .method("wait", &CudaStream::wait, "Holds back later work until the event is reached.",

@@ -58,7 +58,7 @@ def test_a_step_longer_than_the_head_of_the_upload(make):
     assert engine.tokens(greedy(tokens, 2)) == [reference(tokens, 2)]
 
 
-def test_a_paused_request_continues_as_if_nothing_had_happened(make):
+def test_a_paused_request_continues_as_if_nothing_had_happened(make, device):
     sampling = {"seed": 7, "repetition_penalty": 1.3, "frequency_penalty": 0.5}
     output = ex.OutputConfig(return_log_probs=True, return_perf_metrics=True)
     requests = [
@@ -70,23 +70,23 @@ def test_a_paused_request_continues_as_if_nothing_had_happened(make):
     assert sum(result.request_perf_metrics.num_pauses for result in results) > 0
     assert any(step.num_paused_requests for step in engine.executor.get_latest_iteration_stats())
     for request, result in zip(requests, results, strict=True):
-        [alone] = Engine("cpu").generate(request)
+        [alone] = Engine(device).generate(request)
         assert result.output_token_ids == alone.output_token_ids
         assert result.cum_log_probs == pytest.approx(alone.cum_log_probs, abs=1e-3)
 
 
-def test_a_seed_gives_the_same_tokens_in_every_row(make):
+def test_a_seed_gives_the_same_tokens_in_every_row(make, device):
     request = sampled(prompt(5), 8, {"seed": 30})
-    [alone] = Engine("cpu").tokens(request)
+    [alone] = Engine(device).tokens(request)
     assert make().tokens(*[request] * 8) == [alone] * 8
 
 
 @pytest.mark.parametrize("blocks", [64, 5])
-def test_samples_are_distinct_and_repeatable_in_any_pool(make, blocks):
+def test_samples_are_distinct_and_repeatable_in_any_pool(make, device, blocks):
     request = sampled(prompt(6), 9, {"seed": 1, "num_return_sequences": 4}, streaming=True)
     [result] = make(blocks=blocks, scheduler_config=PAUSING).generate(request)
     no_reuse = ex.KvCacheConfig(enable_block_reuse=False)
-    [ample] = Engine("cpu", kv_cache_config=no_reuse).generate(request)
+    [ample] = Engine(device, kv_cache_config=no_reuse).generate(request)
     assert result.output_token_ids == ample.output_token_ids
     assert len({tuple(tokens) for tokens in result.output_token_ids}) == 4
     assert result.finish_reasons == [REASON.LENGTH] * 4

@@ -1,4 +1,4 @@
-"""The example, the offload benchmark and RuntimeBuffers."""
+"""The example and the offload benchmark."""
 
 import json
 import runpy

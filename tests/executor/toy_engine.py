@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import threading
 
 import torch
@@ -88,7 +89,8 @@ class Engine:
         self.executor = ex.Executor(model or model_config(), ex.ExecutorConfig(**config), self.pool)
         self.graphs = []
         self.steps_run = []
-        if graphs:
+        if graphs and device == "cuda":
+            gc.collect()  # Freeing an earlier engine's graphs would spoil a capture.
             for bucket in self.executor._graph_buckets():
                 self.capture(bucket)
 

@@ -57,11 +57,17 @@ std::vector<Response> Outbox::take(WantedIds ids, std::chrono::nanoseconds timeo
   // With no open request left, as when another reader took the last response, nothing can come.
   const auto is_open = [&](uint64_t id) { return open_.contains(id); };
   std::vector<Response> taken;
-  posted_.wait_for(lock, timeout, [&] {
+  const auto try_take = [&] {
     throw_if_closed();
     take_ready(ids, taken);
     return !taken.empty() || (ids && std::ranges::none_of(*ids, is_open));
-  });
+  };
+  // Even a wait of no time sleeps for the kernel's timer slack.
+  if (timeout.count() > 0) {
+    posted_.wait_for(lock, timeout, try_take);
+  } else {
+    try_take();
+  }
   return taken;
 }
 

@@ -1,17 +1,54 @@
 #include "runtime/cuda_stream.h"
 
 #include <cstring>
+#include <map>
+#include <mutex>
+#include <vector>
 
 #include "base/error.h"
 #include "runtime/devices.h"
 
 namespace twinllm::runtime {
+namespace {
+
+/// Streams are lent again and never destroyed, since tensors and torch keep their bare handles.
+class StreamPool {
+ public:
+  static StreamPool& instance() {
+    static auto* const pool = new StreamPool();  // Outlives every stream, at exit too.
+    return *pool;
+  }
+
+  std::shared_ptr<void> lend(Device device) {
+    return {take(device), [this, device](StreamHandle stream) {
+              const std::scoped_lock lock(mutex_);
+              idle_[device.cuda_index].push_back(stream);
+            }};
+  }
+
+ private:
+  StreamHandle take(Device device) {
+    const std::scoped_lock lock(mutex_);
+    std::vector<StreamHandle>& idle = idle_[device.cuda_index];
+    if (idle.empty()) {
+      return gpu::create_stream(device);
+    }
+    StreamHandle stream = idle.back();
+    idle.pop_back();
+    return stream;
+  }
+
+  std::mutex mutex_;
+  std::map<int, std::vector<StreamHandle>> idle_;
+};
+
+}  // namespace
 
 CudaStream::CudaStream(Device device) : device_(device) {
   require_device(device);
   if (device.is_cuda()) {
-    handle_ = gpu::create_stream(device);
-    owner_.reset(handle_, [device](StreamHandle stream) { gpu::destroy_stream(device, stream); });
+    loan_ = StreamPool::instance().lend(device);
+    handle_ = loan_.get();
   }
 }
 

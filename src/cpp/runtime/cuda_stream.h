@@ -37,7 +37,7 @@ class CudaStream {
  private:
   Device device_;
   StreamHandle handle_ = nullptr;
-  std::shared_ptr<void> owner_;
+  std::shared_ptr<void> loan_;
 };
 
 }  // namespace twinllm::runtime

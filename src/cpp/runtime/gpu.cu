@@ -125,10 +125,6 @@ StreamHandle create_stream(Device device) {
   return stream;
 }
 
-void destroy_stream(Device device, StreamHandle stream) noexcept {
-  release_quietly(device, [&] { cudaStreamDestroy(as_stream(stream)); });
-}
-
 void synchronize_stream(Device device, StreamHandle stream) {
   const DeviceGuard guard(device);
   check_cuda(cudaStreamSynchronize(as_stream(stream)), "waiting for a stream");

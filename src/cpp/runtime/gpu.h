@@ -28,7 +28,6 @@ void* allocate_pinned(Device device, size_t bytes);
 void free_pinned(Device device, void* data) noexcept;
 
 StreamHandle create_stream(Device device);
-void destroy_stream(Device device, StreamHandle stream) noexcept;
 void synchronize_stream(Device device, StreamHandle stream);
 bool is_capturing(Device device, StreamHandle stream);
 void copy(Device device, StreamHandle stream, void* to, const void* from, size_t bytes);

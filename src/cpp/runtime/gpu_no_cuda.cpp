@@ -36,7 +36,6 @@ void free_pinned(Device, void*) noexcept {}
 StreamHandle create_stream(Device) {
   refuse();
 }
-void destroy_stream(Device, StreamHandle) noexcept {}
 void synchronize_stream(Device, StreamHandle) {
   refuse();
 }
