@@ -17,7 +17,6 @@ namespace {
 
 // Spans the gaps between the kernels of a step, and little more.
 constexpr std::chrono::microseconds kSpinTime{200};
-constexpr int kPollsPerYield = 64;
 
 void relax() {
 #ifdef __x86_64__
@@ -25,17 +24,18 @@ void relax() {
 #endif
 }
 
-/// Polls for a moment, then gives the core to any thread that wants it, such as one of torch's.
+/// Returns whether `condition` came true within `kSpinTime`. It never yields: on a busy machine that
+/// would give away a whole time slice.
 template <typename Condition>
-bool poll(const Condition& condition) {
-  for (int i = 0; i < kPollsPerYield; ++i) {
-    if (condition()) {
-      return true;
+bool spin_until(const Condition& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      return false;
     }
     relax();
   }
-  std::this_thread::yield();
-  return false;
+  return true;
 }
 
 struct Job {
@@ -86,7 +86,10 @@ class Pool {
     jobs_started_.notify_all();
     job.work();
     job_ = nullptr;
-    while (!poll([&] { return joined_ == 0; })) {
+    if (!spin_until([&] { return joined_ == 0; })) {
+      for (int joined = joined_; joined != 0; joined = joined_) {
+        joined_.wait(joined);
+      }
     }
     taken_.store(false, std::memory_order_release);
     return true;
@@ -118,15 +121,10 @@ class Pool {
       if (Job* job = job_; job != nullptr && index + 1 < job->threads) {
         job->work();
       }
-      --joined_;
-      wait_for_job(seen);
-    }
-  }
-
-  void wait_for_job(uint32_t seen) const {
-    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-    while (!poll([&] { return jobs_started_ != seen; })) {
-      if (std::chrono::steady_clock::now() > deadline) {
+      if (--joined_ == 0) {
+        joined_.notify_all();
+      }
+      if (!spin_until([&] { return jobs_started_ != seen; })) {
         jobs_started_.wait(seen);
       }
     }
