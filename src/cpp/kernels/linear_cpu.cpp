@@ -53,16 +53,15 @@ void linear_rows(const LinearArgs& args, const Routines& loops, int64_t first_ro
                        .gated = args.gated,
                        .accumulate = args.accumulate};
   };
-  const int64_t width = args.gated ? kPanelRows / 2 : kPanelRows;
-  const int64_t panels = ceil_div(n, width);
+  const int64_t panels = ceil_div(n, kPanelRows);
   const int64_t grain =
       1 + kElementsPerThread / (kPanelRows * (k + 1) * ceil_div(rows, kBlockRowStep));
   parallel_for(ceil_div(rows, block_rows) * panels, grain, [&](int64_t begin, int64_t end) {
     while (begin < end) {
       const int64_t first = begin % panels;
       const int64_t count = std::min(end - begin, panels - first);
-      loops.linear(block_at(begin / panels * block_rows), first * width,
-                   std::min(n, (first + count) * width));
+      loops.linear(block_at(begin / panels * block_rows), first * kPanelRows,
+                   std::min(n, (first + count) * kPanelRows));
       begin += count;
     }
   });

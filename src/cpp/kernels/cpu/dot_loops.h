@@ -131,26 +131,32 @@ class Lookahead {
       : row_(rows),
         end_(rows + count),
         size_(size),
-        lines_per_call_(chunks_of(count * chunks_of(size, kLineElements), calls)) {}
+        elements_per_call_(chunks_of(count * chunks_of(size, kLine), calls) * kLine) {}
 
   void advance() {
-    for (int64_t line = 0; line < lines_per_call_ && row_ != end_; ++line) {
-      __builtin_prefetch(*row_ + offset_, 0, 2);
-      offset_ += kLineElements;
-      if (offset_ >= size_) {
-        offset_ = 0;
-        ++row_;
+    const T* const* row = row_;
+    int64_t offset = offset_;
+    for (int64_t left = elements_per_call_; left > 0 && row != end_;) {
+      const int64_t stop = min(size_, offset + left);
+      for (; offset < stop; offset += kLine, left -= kLine) {
+        __builtin_prefetch(*row + offset);
+      }
+      if (offset >= size_) {
+        offset = 0;
+        ++row;
       }
     }
+    row_ = row;
+    offset_ = offset;
   }
 
  private:
-  static constexpr int64_t kLineElements = kCacheLine / sizeof(T);
+  static constexpr int64_t kLine = kCacheLine / sizeof(T);
 
   const T* const* row_;
   const T* const* end_;
   int64_t size_;
-  int64_t lines_per_call_;
+  int64_t elements_per_call_;
   int64_t offset_ = 0;
 };
 

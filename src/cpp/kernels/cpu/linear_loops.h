@@ -7,86 +7,91 @@
 
 namespace twinllm::kernels::cpu::TWINLLM_SIMD {
 
-/// Elements of a row that are multiplied at once, so that a tile of `x` stays in the L1 cache.
+/// Elements of a row that are multiplied at once, so that the operands stay in the L1 cache.
 template <typename T>
 inline constexpr int64_t kMaxDepth = 4096 / sizeof(Operand<T>) * Dot<T>::kStep;
 
-/// The rows of the weight for the columns from `column` on, each starting at element `offset`. The
-/// last column stands in for those past it.
+/// Up to `kPanelRows` consecutive rows of the weight.
+struct Panel {
+  int64_t first;
+  int64_t count;
+};
+
+/// Points at element `offset` of each row. The last row stands in for those that are missing.
 template <typename T>
-void find_panel(const LinearBlock& block, int64_t column, int64_t offset, const T** panel) {
-  const int64_t width = block.gated ? kPanelRows / 2 : kPanelRows;
-  const T* weight = static_cast<const T*>(block.weight) + offset;
-  for (int64_t i = 0; i < width; ++i) {
-    const int64_t row = min(column + i, block.n - 1);
-    panel[i] = weight + row * block.weight_stride;
-    if (block.gated) {
-      panel[width + i] = weight + (block.n + row) * block.weight_stride;
-    }
+void find_rows(const LinearBlock& block, Panel panel, int64_t offset, const T** rows) {
+  const T* first = static_cast<const T*>(block.weight) + offset;
+  for (int64_t i = 0; i < kPanelRows; ++i) {
+    rows[i] = first + (panel.first + min(i, panel.count - 1)) * block.weight_stride;
   }
 }
 
-/// Adds a panel's products to `sums`, [rows, kPanelRows], and fetches the panel at `next_column`.
+/// Writes the panel's products to `sums`, [rows, kPanelRows], and starts to fetch `next`.
 template <typename T>
-void multiply_panel(const LinearBlock& block, int64_t column, int64_t next_column, float* sums) {
-  const int64_t tiles = chunks_of(block.rows, kTileRows);
+void multiply_panel(const LinearBlock& block, Panel panel, Panel next, float* sums) {
+  const int64_t calls = chunks_of(block.rows, kTileRows) * kPanelRows / kTileColumns;
   const int64_t steps = chunks_of(block.k, Dot<T>::kStep);
   const int64_t depth = chunks_of(steps, chunks_of(block.k, kMaxDepth<T>)) * Dot<T>::kStep;
+  __builtin_memset(sums, 0, block.rows * kPanelRows * sizeof(float));
   for (int64_t offset = 0; offset < block.k; offset += depth) {
-    const T* panel[kPanelRows];
-    find_panel(block, column, offset, panel);
+    const T* weights[kPanelRows];
+    find_rows(block, panel, offset, weights);
 
-    // One tile reads the weight as a steady stream, which the hardware fetches ahead by itself.
     const bool is_last = offset + depth >= block.k;
-    const bool fetches = tiles > 1 && (!is_last || next_column < block.n);
-    const int64_t next_offset = is_last ? 0 : offset + depth;
-    const T* next[kPanelRows];
-    find_panel(block, is_last ? next_column : column, next_offset, next);
-    Lookahead<T> lookahead(next, fetches ? kPanelRows : 0, min(depth, block.k - next_offset),
-                           tiles * kPanelRows / kTileColumns);
+    const Panel ahead = is_last ? next : panel;
+    const int64_t ahead_offset = is_last ? 0 : offset + depth;
+    const T* ahead_weights[kPanelRows];
+    find_rows(block, ahead, ahead_offset, ahead_weights);
+    Lookahead<T> lookahead(ahead_weights, ahead.count, min(depth, block.k - ahead_offset), calls);
 
     const auto* packed =
         static_cast<const Operand<T>*>(block.packed_x) + offset / Dot<T>::kStep * kTileRows;
     for (int64_t row = 0; row < block.rows; row += kTileRows, packed += steps * kTileRows) {
       with_tile_rows(block.rows - row, [&]<int kRows>() {
-        dot_columns<T, kRows, true>(packed, panel, kPanelRows, min(depth, block.k - offset),
+        dot_columns<T, kRows, true>(packed, weights, kPanelRows, min(depth, block.k - offset),
                                     sums + row * kPanelRows, kPanelRows, lookahead);
       });
     }
   }
 }
 
-/// Turns the sums of `count` columns into results.
+/// Turns the sums of a panel, and those of its ups when gated, into results.
 template <typename T>
-void finish_panel(const LinearBlock& block, int64_t column, int64_t count, const float* sums) {
+void finish_panel(const LinearBlock& block, Panel panel, const float* sums, const float* up_sums) {
   const T* bias = static_cast<const T*>(block.bias);
-  for (int64_t row = 0; row < block.rows; ++row, sums += kPanelRows) {
-    T* out = static_cast<T*>(block.out) + row * block.out_stride + column;
-    for (int64_t i = 0; i < count; i += kLanes) {
-      const auto product = [&](int64_t sum_index, int64_t weight_row) {
-        const Floats value = load(sums + sum_index) * block.row_scales[row];
-        return bias == nullptr ? value : value + load(bias + weight_row, count - i);
+  for (int64_t row = 0; row < block.rows; ++row) {
+    T* out = static_cast<T*>(block.out) + row * block.out_stride + panel.first;
+    for (int64_t i = 0; i < panel.count; i += kLanes) {
+      const int64_t count = panel.count - i;
+      const auto product = [&](const float* from, int64_t weight_row) {
+        const Floats value = load(from + row * kPanelRows + i) * block.row_scales[row];
+        return bias == nullptr ? value : value + load(bias + weight_row + i, count);
       };
-      Floats value = product(i, column + i);
+      Floats value = product(sums, panel.first);
       if (block.gated) {
-        value = silu(value) * product(kPanelRows / 2 + i, block.n + column + i);
+        value = silu(value) * product(up_sums, block.n + panel.first);
       }
       if (block.accumulate) {
-        value += load(out + i, count - i);
+        value += load(out + i, count);
       }
-      store(out + i, value, count - i);
+      store(out + i, value, count);
     }
   }
 }
 
 template <typename T>
 void linear_columns(const LinearBlock& block, int64_t begin, int64_t end) {
-  const int64_t width = block.gated ? kPanelRows / 2 : kPanelRows;
-  alignas(kCacheLine) float sums[kMaxBlockRows * kPanelRows];
-  for (int64_t column = begin; column < end; column += width) {
-    __builtin_memset(sums, 0, block.rows * kPanelRows * sizeof(float));
-    multiply_panel<T>(block, column, column + width < end ? column + width : block.n, sums);
-    finish_panel<T>(block, column, min(width, end - column), sums);
+  alignas(kCacheLine) float sums[2][kMaxBlockRows * kPanelRows];
+  const auto panel_at = [&](int64_t first) { return Panel{first, min(kPanelRows, end - first)}; };
+  for (Panel panel = panel_at(begin); panel.count > 0;) {
+    const Panel next = panel_at(panel.first + panel.count);
+    const Panel ups{block.n + panel.first, panel.count};
+    multiply_panel<T>(block, panel, block.gated ? ups : next, sums[0]);
+    if (block.gated) {
+      multiply_panel<T>(block, ups, next, sums[1]);
+    }
+    finish_panel<T>(block, panel, sums[0], sums[1]);
+    panel = next;
   }
 }
 

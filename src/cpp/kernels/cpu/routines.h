@@ -13,8 +13,8 @@ namespace twinllm::kernels::cpu {
 inline constexpr int64_t kMaxBlockRows = 192;
 /// Query rows in one `QueryBlock`.
 inline constexpr int64_t kMaxQueryRows = 96;
-/// Rows of `weight` that are multiplied together; when gated, half are gates and half are ups.
-inline constexpr int64_t kPanelRows = 32;
+/// Rows of `weight` that are multiplied together.
+inline constexpr int64_t kPanelRows = 16;
 
 /// Some rows of a linear layer's output. Strides are in elements.
 struct LinearBlock {

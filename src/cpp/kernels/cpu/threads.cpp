@@ -24,8 +24,8 @@ void relax() {
 #endif
 }
 
-/// Returns whether `condition` came true within `kSpinTime`. It never yields: on a busy machine that
-/// would give away a whole time slice.
+/// Returns whether `condition` came true within `kSpinTime`. It never yields: on a busy machine
+/// that would give away a whole time slice.
 template <typename Condition>
 bool spin_until(const Condition& condition) {
   const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
