@@ -3,6 +3,8 @@
 import typer
 
 from twinllm.cli.bench_bindings import bench_bindings
+from twinllm.cli.bench_cache import bench_cache
+from twinllm.cli.bench_host import ListOptionsCommand, bench_host
 from twinllm.cli.bench_offload import bench_offload
 from twinllm.cli.bench_throughput import throughput
 from twinllm.cli.generate import generate
@@ -24,6 +26,8 @@ app.add_typer(bench, name="bench")
 bench.command("bindings")(bench_bindings)
 bench.command("offload")(bench_offload)
 bench.command("throughput")(throughput)
+bench.command("cache")(bench_cache)
+bench.command("host", cls=ListOptionsCommand)(bench_host)
 
 
 def main() -> None:

@@ -1,0 +1,38 @@
+"""`twinllm bench cache`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def bench_cache(
+    trace: Annotated[
+        Path,
+        typer.Option(
+            exists=True, dir_okay=False, help="A Mooncake trace: JSON lines with `hash_ids`."
+        ),
+    ],
+    blocks: Annotated[
+        int, typer.Option(min=1, max=2**24, help="The size of the pool, in the trace's blocks.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Replay a trace through the KV cache manager and report its block hit rate."""
+    from twinllm.bench.cache import read_trace, replay
+
+    try:
+        result = replay(read_trace(trace), blocks)
+    except UnicodeDecodeError:
+        raise typer.BadParameter("save it as UTF-8 text", param_hint="--trace") from None
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--trace") from None
+    if as_json:
+        print(json.dumps({"hit_rate": result.hit_rate, "blocks": blocks, **asdict(result)}))
+    else:
+        print(
+            f"Hit rate {result.hit_rate:.1%}: {result.reused_blocks:,} of "
+            f"{result.listed_blocks:,} blocks in {result.requests:,} requests"
+        )
