@@ -54,7 +54,9 @@ MicroBatchScheduler::MicroBatchScheduler(std::shared_ptr<CapacityScheduler> capa
 MicroBatchScheduler::~MicroBatchScheduler() {
   for (const auto& batch : in_flight_) {
     for (const ScheduledSequence& sequence : batch->sequences) {
-      capacity_->finish_request(sequence.request, FinishReason::kCancelled);
+      if (!sequence.request->is_finished()) {
+        sequence.request->finish_reason_ = FinishReason::kCancelled;
+      }
     }
   }
   // The commits drop these tokens, since their requests have ended.
