@@ -42,15 +42,16 @@ struct LaunchShape {
   bool early = true;
 };
 
+/// Lets `kernel` take any amount of dynamic shared memory on the current device, which is `device`.
+void allow_all_shared_memory(const void* kernel, Device device);
+
 /// Queues `kernel` on the device and stream of `where`.
 template <typename... Params>
 void launch(void (*kernel)(Params...), const LaunchShape& shape, const TensorView& where,
             const std::type_identity_t<Params>&... params) {
   const DeviceGuard guard(where.device);
   if (shape.shared_bytes > 0) {
-    check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                    static_cast<int>(shape.shared_bytes)),
-               "reserving shared memory");
+    allow_all_shared_memory(reinterpret_cast<const void*>(kernel), where.device);
   }
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned count = 0;
@@ -86,6 +87,12 @@ void dispatch_floating(DataType dtype, Function&& function) {
   } else {
     dispatch_16_bit(dtype, function);
   }
+}
+
+/// Calls `function.operator()<V>()` with the one of `kValues` that equals `value`, if any.
+template <int... kValues, typename Function>
+bool dispatch_value(int value, Function&& function) {
+  return ((value == kValues && (function.template operator()<kValues>(), true)) || ...);
 }
 
 /// Whether every row of `tensor` starts on a 16-byte boundary and is a whole number of 16 bytes.

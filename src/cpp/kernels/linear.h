@@ -6,6 +6,21 @@
 
 namespace twinllm::kernels {
 
+/// How a GPU divides a product among its threads. All zeros leave the choice to the kernel.
+struct LinearTiling {
+  /// Rows of `weight` for each thread block: 8, 16 or 32, and on Hopper 64, 128, 192 or 256.
+  int32_t weight_rows = 0;
+  /// Rows of `x` for each thread block: 8 or 16 with up to 32 weight rows, otherwise 16, 32, 64,
+  /// 96, 128, 192 or 256.
+  int32_t tokens = 0;
+  /// Parts that the sum is split into: warps with up to 32 weight rows, otherwise thread blocks.
+  int32_t splits = 0;
+  /// Loads in flight for each part.
+  int32_t stages = 0;
+
+  bool operator==(const LinearTiling&) const = default;
+};
+
 /// `x @ weight.T + bias` with its neighbours fused in, summed in float32. Right for any number of
 /// rows, and faster than torch up to `linear_row_limit`. `out` must not overlap `x`.
 struct LinearArgs {
@@ -22,6 +37,7 @@ struct LinearArgs {
   /// Promises that no work still queued on the stream writes `weight`, so that a GPU may fetch it
   /// while the kernel before this one runs.
   bool prefetch = false;
+  LinearTiling tiling;
 };
 
 void linear(const LinearArgs& args);

@@ -9,8 +9,16 @@ namespace {
 
 constexpr int kMaxDevices = 64;
 
-// Never launched: its attributes tell which of the compiled architectures the driver picked.
-__global__ void probe_kernel() {}
+constexpr int kWgmmaMark = 64;
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr int kProbeThreads = kWgmmaMark;
+#else
+constexpr int kProbeThreads = kWgmmaMark / 2;
+#endif
+
+// Never launched: its attributes tell which of the compiled architectures the driver picked. The
+// version is the same for sm_90 and sm_90a, so the thread limit tells those two apart.
+__global__ void __launch_bounds__(kProbeThreads) probe_kernel() {}
 
 GpuFacts read_facts(Device device) {
   const DeviceGuard guard(device);
@@ -23,7 +31,8 @@ GpuFacts read_facts(Device device) {
   check_cuda(cudaFuncGetAttributes(&probe, probe_kernel), "loading kernels for this GPU");
   return {.num_multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
           .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
-          .code_arch = probe.ptxVersion};
+          .code_arch = probe.ptxVersion,
+          .has_wgmma = probe.maxThreadsPerBlock == kWgmmaMark};
 }
 
 }  // namespace

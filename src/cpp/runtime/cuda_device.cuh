@@ -27,6 +27,8 @@ struct GpuFacts {
   int shared_bytes = 0;
   /// The architecture that the code running on this card was compiled for, such as 80 or 90.
   int code_arch = 0;
+  /// Whether that code is sm_90a's, the only one with warpgroup matrix instructions.
+  bool has_wgmma = false;
 };
 
 const GpuFacts& gpu_facts(Device device);

@@ -1,0 +1,62 @@
+#pragma once
+
+// Matrix instructions of one warp. With `g = lane / 4` and `t = lane % 4`, a lane holds rows `g`
+// and `g + 8` and columns `2t` and `2t + 1` of every 16 x 8 block of a result.
+
+#include "kernels/cuda/values.cuh"
+
+namespace twinllm::kernels::cuda {
+
+/// Four 8 x 8 blocks of 16-bit values; as a left operand: top left, bottom left, top right, bottom
+/// right.
+using Fragment = std::array<uint32_t, 4>;
+
+/// `c[0..3] += a * b` for a 16 x 16 `a` and a 16 x 8 `b`.
+template <typename T>
+__device__ __forceinline__ void mma(float* c, const Fragment& a, uint32_t b0, uint32_t b1) {
+#define TWINLLM_MMA(types)                                                \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." types                      \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                    \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (std::is_same_v<T, __half>) {
+    TWINLLM_MMA("f16.f16");
+  } else {
+    TWINLLM_MMA("bf16.bf16");
+  }
+#undef TWINLLM_MMA
+}
+
+/// Lane `i` names row `i % 8` of block `i / 8`.
+__device__ __forceinline__ Fragment load_fragment(uint32_t row) {
+  Fragment f;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(f[0]), "=r"(f[1]), "=r"(f[2]), "=r"(f[3])
+               : "r"(row)
+               : "memory");
+  return f;
+}
+
+/// As `load_fragment`, with each block transposed.
+__device__ __forceinline__ Fragment load_transposed_fragment(uint32_t row) {
+  Fragment f;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(f[0]), "=r"(f[1]), "=r"(f[2]), "=r"(f[3])
+               : "r"(row)
+               : "memory");
+  return f;
+}
+
+__device__ __forceinline__ uint32_t transpose_block(uint32_t block) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(block));
+  return block;
+}
+
+/// Where the 16-byte `piece` of `row` lies in a tile of `rows` rows: 128 bytes of every row, then
+/// the next 128, with the pieces shuffled so that a column spreads over all banks. This is the
+/// layout that Hopper's matrix instructions and copy engine call the 128-byte swizzle.
+__host__ __device__ constexpr int swizzled(int rows, int row, int piece) {
+  return ((piece >> 3) * rows + row) * 128 + ((piece ^ row) & 7) * 16;
+}
+
+}  // namespace twinllm::kernels::cuda

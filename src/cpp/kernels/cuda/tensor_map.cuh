@@ -1,0 +1,52 @@
+#pragma once
+
+// Hopper's copy engine, which moves a box of a matrix into a swizzled tile by itself.
+
+#include <cuda.h>
+
+#include "base/tensor_view.h"
+#include "kernels/cuda/async_copy.cuh"
+
+namespace twinllm::kernels::cuda {
+
+/// Describes boxes of `box_rows` rows by 128 bytes in a 16-bit matrix with aligned rows. What lies
+/// outside the matrix reads as zeros.
+CUtensorMap make_tensor_map(const TensorView& matrix, int box_rows);
+
+#if __CUDA_ARCH__ >= 900
+
+__device__ __forceinline__ void prefetch_tensor_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+/// Makes barriers that this thread has just set up known to the copy engine.
+__device__ __forceinline__ void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+/// Arrives, and keeps the phase open until `bytes` more have been copied.
+__device__ __forceinline__ void arrive_expecting(Barrier& barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)),
+               "r"(bytes)
+               : "memory");
+}
+
+__device__ __forceinline__ void copy_box(const void* target, const CUtensorMap& map, int row,
+                                         int column, Barrier& barrier, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(target)),
+      "l"(&map), "r"(column), "r"(row), "r"(shared_address(&barrier)), "l"(policy)
+      : "memory");
+}
+
+/// Brings a box into L2.
+__device__ __forceinline__ void prefetch_box(const CUtensorMap& map, int row, int column) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map),
+               "r"(column), "r"(row)
+               : "memory");
+}
+
+#endif
+
+}  // namespace twinllm::kernels::cuda
