@@ -86,8 +86,9 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   }
   __syncthreads();
   for (int dimension = threadIdx.x; dimension < p.heads.head_size; dimension += blockDim.x) {
-    const SoftmaxState merged = merge_states<kWarps>(
-        kWarps, [&](int other) { return SoftmaxState{log_sums[other], {means[other][dimension]}}; });
+    const SoftmaxState merged = merge_states<kWarps>(kWarps, [&](int other) {
+      return SoftmaxState{log_sums[other], {means[other][dimension]}};
+    });
     p.output(token, head)[dimension] = static_cast<T>(merged.mean[0]);
   }
 }

@@ -39,8 +39,9 @@ __global__ void linear_any_kernel(Linear<T> p) {
   }
 #pragma unroll
   for (int token = 0; token < kTokens; ++token) {
-    const float value = p.finish(column, p.scale(sum_over_lanes(squares[token])),
-                                 sum_over_lanes(sums[token]), sum_over_lanes(up_sums[token]));
+    const float value =
+        activate(p.gated, p.scale(sum_over_lanes(squares[token])),
+                 {sum_over_lanes(sums[token]), sum_over_lanes(up_sums[token])}, p.biases(column));
     if (lane == 0 && token < tokens) {
       T& out = p.out[first_token + token][column];
       out = static_cast<T>(p.accumulate ? static_cast<float>(out) + value : value);
@@ -59,9 +60,9 @@ void linear_slice(const LinearArgs& args) {
   if (tiled || args.tiling != LinearTiling{}) {
     const LinearTiling tiling = args.tiling != LinearTiling{} ? args.tiling : choose_tiling(args);
     require(tiled && (try_linear_few_rows(args, tiling) || try_linear_hopper(args, tiling)),
-            "linear: this GPU has no kernel for ", args.weight, " with weight_rows=",
-            tiling.weight_rows, ", tokens=", tiling.tokens, ", splits=", tiling.splits,
-            " and stages=", tiling.stages);
+            "linear: this GPU has no kernel for ", args.weight,
+            " with weight_rows=", tiling.weight_rows, ", tokens=", tiling.tokens,
+            ", splits=", tiling.splits, " and stages=", tiling.stages);
     return;
   }
   dispatch_width(args.out.dtype, aligned, [&]<typename T, int kWidth>() {

@@ -39,9 +39,9 @@ __device__ __forceinline__ void copy_async(uint32_t target, const void* source, 
                : "memory");
 }
 
-/// A shared address for copies with a cache policy; the whole warp takes part. The assembler of CUDA
-/// 13.0 emits an illegal instruction for those when it can split a warp-wide part off the target.
-/// A shuffle that moves nothing hides that part.
+/// A shared address for copies with a cache policy; the whole warp takes part. The assembler of
+/// CUDA 13.0 emits an illegal instruction for those when it can split a warp-wide part off the
+/// target. A shuffle that moves nothing hides that part.
 __device__ __forceinline__ uint32_t opaque_address(const void* pointer) {
   return __shfl_sync(0xffffffff, shared_address(pointer), threadIdx.x % 32);
 }

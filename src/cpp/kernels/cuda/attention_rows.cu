@@ -88,7 +88,8 @@ struct WarpSoftmax {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       const Fragment values = load_transposed_fragment(
-          stage + L::kTileBytes + swizzled(kKeys, lane % 8 + lane / 16 * 8, 2 * step + lane / 8 % 2));
+          stage + L::kTileBytes +
+          swizzled(kKeys, lane % 8 + lane / 16 * 8, 2 * step + lane / 8 % 2));
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         totals[step][i] *= kept[i % 2];
@@ -331,15 +332,14 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 4)
 
 }  // namespace
 
-int g_row_stages = 0;
-
 void attend_rows(const AttentionArgs& args, const AttentionPlan& plan) {
   constexpr int kMaxGridRows = 65535;
   dispatch_heads(args, plan, [&]<typename T, int kHeadSize>() {
     using L = Layout<T, kHeadSize>;
     const Attention<T> p(args, plan);
     const bool has_clusters = gpu_facts(args.out.device).code_arch >= 90;
-    const RowLaunch config{plan.rows, has_clusters ? plan.row_cluster : 1, g_row_stages ? g_row_stages : 256 / kHeadSize,
+    int stages = 256 / kHeadSize;
+    const RowLaunch config{plan.rows, has_clusters ? plan.row_cluster : 1, stages,
                            ceil_div(p.group, kRowHeads)};
     static_assert(2 * sizeof(typename L::States) <= 2 * L::kStageBytes);
     const dim3 grid(config.cluster * config.passes * plan.shape.num_kv_heads,

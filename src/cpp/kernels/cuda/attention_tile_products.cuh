@@ -68,7 +68,9 @@ struct TileProducts {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
 
-  __device__ static void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 56;"); }
+  __device__ static void give_up_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 56;");
+  }
   __device__ static void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 224;"); }
 #else
   __device__ static void start_scores(Scores& scores, uint32_t queries, uint32_t keys) {

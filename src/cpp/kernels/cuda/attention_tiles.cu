@@ -154,7 +154,8 @@ struct Worker {
     buffers.key_channels[key_cursor.stage].full.wait(key_cursor.parity);
     Products::acquire_copies();
     Products::start_scores(
-        scores, shared_address(buffers.queries) + swizzled(kTileRows, warpgroup * kWarpgroupRows, 0),
+        scores,
+        shared_address(buffers.queries) + swizzled(kTileRows, warpgroup * kWarpgroupRows, 0),
         shared_address(buffers.keys[key_cursor.stage]));
   }
 

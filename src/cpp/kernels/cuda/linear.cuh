@@ -15,6 +15,7 @@ struct Linear {
   int tokens;
   int n;
   int k;
+  float inverse_k;
   float norm_eps;
   bool norm;
   bool gated;
@@ -29,6 +30,7 @@ struct Linear {
         tokens(static_cast<int>(args.x.shape[0])),
         n(static_cast<int>(args.out.shape[1])),
         k(static_cast<int>(args.x.shape[1])),
+        inverse_k(1.0F / static_cast<float>(k)),
         norm_eps(args.norm_eps.value_or(0)),
         norm(args.norm_eps.has_value()),
         gated(args.gated),
@@ -43,18 +45,20 @@ struct Linear {
 
   /// What the products of a token with this sum of squares are multiplied by.
   __device__ float scale(float squares) const {
-    return norm ? rsqrtf(__fdividef(squares, static_cast<float>(k)) + norm_eps) : 1.0F;
+    return norm ? rsqrtf(fmaf(squares, inverse_k, norm_eps)) : 1.0F;
   }
 
-  /// The result in `column`, before accumulation, from its product and that of its up.
-  __device__ float finish(int column, float scale, float product, float up_product) const {
-    const auto biased = [&](int row, float value) {
-      return bias != nullptr ? fmaf(value, scale, static_cast<float>(bias[row])) : value * scale;
-    };
-    const float value = biased(column, product);
-    return gated ? silu(value) * biased(n + column, up_product) : value;
+  /// The bias of `column`, and that of its up.
+  __device__ float2 biases(int column) const {
+    return bias == nullptr ? float2{} : float2{bias[column], bias[gated ? n + column : column]};
   }
 };
+
+/// One result, before accumulation, from a column's product and that of its up.
+__device__ __forceinline__ float activate(bool gated, float scale, float2 products, float2 biases) {
+  const float value = fmaf(products.x, scale, biases.x);
+  return gated ? silu(value) * fmaf(products.y, scale, biases.y) : value;
+}
 
 /// The sum is taken in steps of this many elements.
 inline constexpr int kFewRowsStep = 128;

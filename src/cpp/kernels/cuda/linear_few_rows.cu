@@ -181,8 +181,9 @@ __global__ void __maxnreg__(kRows <= 16 && kTokens == 8 ? 80 : 128)
       up_sum += token[up_column];
       squares += token[kRows];
     }
-    *out = static_cast<T>(static_cast<float>(earlier) +
-                          p.finish(first_column + column, p.scale(squares), sum, up_sum));
+    *out = static_cast<T>(static_cast<float>(earlier) + activate(p.gated, p.scale(squares),
+                                                                 {sum, up_sum},
+                                                                 p.biases(first_column + column)));
   }
 }
 

@@ -18,7 +18,9 @@ constexpr int kMaxSplits = 8;
 constexpr int kRowBytes = kHopperStep * 2;
 
 // As many as the registers allow.
-constexpr int max_warpgroups(int tokens) { return tokens <= 128 ? 4 : tokens <= 192 ? 3 : 2; }
+constexpr int max_warpgroups(int tokens) {
+  return tokens <= 128 ? 4 : tokens <= 192 ? 3 : 2;
+}
 
 // Shared memory holds the ring, which the sums replace in the end, and after it the `Notes`.
 struct Tile {
@@ -26,7 +28,6 @@ struct Tile {
   int tokens;
   int splits;
   int stages;
-  int prefetched;  // Steps beyond the ring that are brought into L2 ahead of time.
 
   __host__ __device__ int stage_bytes() const { return (rows + tokens) * kRowBytes; }
   /// Sums for each token; the padding spreads a warp's writes over all banks.
@@ -87,10 +88,6 @@ struct Block {
     for (int step = 0; step < first_lap; ++step) {
       fetch_weights(step, step);
     }
-    for (int step = first_lap; step < min(first_lap + tile.prefetched, steps); ++step) {
-      prefetch_box(weight, first_column, element(step));
-      prefetch_box(weight, second_row, element(step));
-    }
     wait_for_previous_kernel();
     for (int step = 0; step < first_lap; ++step) {
       fetch_tokens(step, step);
@@ -115,6 +112,7 @@ struct Block {
     RingCursor cursor;
     int previous_stage = -1;
     pin(sums);
+    wait_for_previous_kernel();
     for (int step = 0; step < steps; ++step, cursor.advance(tile.stages)) {
       const char* tokens = tokens_in(cursor.stage);
       const uint64_t a = tile_descriptor(shared_address(weights_in(cursor.stage)) +
@@ -165,59 +163,84 @@ struct Block {
     }
   }
 
-  static constexpr int kQuad = 4;  // Output columns that a thread finishes at a time.
-
-  // Adds up the cluster's parts. A thread keeps its columns and walks through the tokens.
+  // Adds up the cluster's parts. A thread keeps its columns and walks through the tokens, several
+  // at a time, since each load is a round trip to another block or to L2.
+  template <int kSplits, bool kGated>
   __device__ void finish() const {
-    const int quads = p.columns_of(tile.rows) / kQuad;
-    const int column = threadIdx.x % quads * kQuad;
-    const int tokens_at_once = workers / quads;
-    const int stride = tokens_at_once * tile.splits;
+    constexpr int kWidth = 4;  // Output columns.
+    constexpr int kAtOnce = kSplits == 1 ? 4 : kSplits <= 4 && kTokens > 32 ? 2 : 1;
+    using Values = Packed<T, kWidth>;
+    const int lanes = (kGated ? tile.rows / 2 : tile.rows) / kWidth;
+    const int column = threadIdx.x % lanes * kWidth;
+    const int stride = (kGated ? 16 : 8) * tile.splits;
     const bool active = threadIdx.x < workers && first_column + column < p.n;
     const int tokens = active ? min(kTokens, p.tokens - first_token) : 0;
-    const auto output = [&](int token) {
-      return p.out[first_token + token] + first_column + column;
-    };
-    const auto earlier_values = [&](int token) {
-      using Values = Packed<T, kQuad>;
-      return p.accumulate && token < tokens ? *reinterpret_cast<Values*>(output(token)) : Values{};
+    const int own_token = threadIdx.x / lanes * tile.splits + rank;
+    T* out = p.out[first_token] + first_column + column;
+    const auto fetch_earlier = [&](int first) {
+      std::array<Values, kAtOnce> earlier{};
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (p.accumulate && first + i * stride < tokens) {
+          earlier[i] = *reinterpret_cast<Values*>(out + (first + i * stride) * p.out.stride);
+        }
+      }
+      return earlier;
     };
 
-    int token = threadIdx.x / quads * tile.splits + rank;
-    wait_for_previous_kernel();
-    auto earlier = earlier_values(token);
-    sync_cluster(tile.splits);
-    for (; token < tokens; token += stride) {
-      auto values = unpack(earlier);
-      earlier = earlier_values(token + stride);
-      const float* own = reinterpret_cast<const float*>(ring) + token * tile.pitch() + column;
-      const auto sum = over_cluster<kQuad>(own);
-      const auto up_sum = p.gated ? over_cluster<kQuad>(own + tile.rows / 2) : sum;
-      const float scale = p.scale(p.norm ? over_cluster<1>(&notes.squares[token])[0] : 0.0F);
+    auto earlier = fetch_earlier(own_token);
+    std::array<float2, kWidth> biases{};
+    if (active && p.bias != nullptr) {
 #pragma unroll
-      for (int i = 0; i < kQuad; ++i) {
-        values[i] += p.finish(first_column + column + i, scale, sum[i], up_sum[i]);
+      for (int j = 0; j < kWidth; ++j) {
+        biases[j] = p.biases(first_column + column + j);
       }
-      store(output(token), values);
+    }
+    sync_cluster(tile.splits);
+    for (int first = own_token; first < tokens; first += kAtOnce * stride) {
+      const auto next_earlier = fetch_earlier(first + kAtOnce * stride);
+      std::array<Floats<kWidth>, kAtOnce> results;
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const int token = min(first + i * stride, kTokens - 1);
+        const float* own = reinterpret_cast<const float*>(ring) + token * tile.pitch() + column;
+        const auto sum = over_cluster<kSplits, kWidth>(own, true);
+        const auto up_sum = over_cluster<kSplits, kWidth>(own + tile.rows / 2, kGated);
+        const float scale = p.scale(over_cluster<kSplits, 1>(&notes.squares[token], p.norm)[0]);
+        results[i] = unpack(earlier[i]);
+#pragma unroll
+        for (int j = 0; j < kWidth; ++j) {
+          results[i][j] += activate(kGated, scale, {sum[j], up_sum[j]}, biases[j]);
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (first + i * stride < tokens) {
+          store(out + (first + i * stride) * p.out.stride, results[i]);
+        }
+      }
+      earlier = next_earlier;
     }
     leave_cluster(tile.splits);
   }
 
-  template <int kCount>
-  __device__ Floats<kCount> over_cluster(const float* own) const {
-    if (tile.splits == 1) {
-      return load<kCount>(own);
-    }
-    // All loads are asked for before the first is used: each is a round trip to another block.
-    std::array<Floats<kCount>, kMaxSplits> parts{};
+  template <int kSplits>
+  __device__ void finish() const {
+    p.gated ? finish<kSplits, true>() : finish<kSplits, false>();
+  }
+
+  // `kSplits` is the most that there can be.
+  template <int kSplits, int kCount>
+  __device__ Floats<kCount> over_cluster(const float* own, bool wanted) const {
+    std::array<Floats<kCount>, kSplits> parts{};
 #pragma unroll
-    for (int other = 0; other < kMaxSplits; ++other) {
-      if (other < tile.splits) {
-        parts[other] = load<kCount>(in_block(own, other, tile.splits));
+    for (int other = 0; other < kSplits; ++other) {
+      if (wanted && (other < 2 || other < tile.splits)) {
+        parts[other] = load<kCount>(in_block(own, other, kSplits));
       }
     }
 #pragma unroll
-    for (int i = kCount; i < kMaxSplits * kCount; ++i) {
+    for (int i = kCount; i < kSplits * kCount; ++i) {
       parts[0][i % kCount] += parts[i / kCount][i % kCount];
     }
     return parts[0];
@@ -229,8 +252,8 @@ struct Block {
 template <typename T, int kTokens>
 __global__ void __launch_bounds__(max_warpgroups(kTokens) * kWarpgroupSize + kWarpSize)
     linear_hopper_kernel(const __grid_constant__ CUtensorMap weight,
-                         const __grid_constant__ CUtensorMap x,
-                         const __grid_constant__ Linear<T> p, Tile tile) {
+                         const __grid_constant__ CUtensorMap x, const __grid_constant__ Linear<T> p,
+                         Tile tile) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(16) char shared[];
   allow_next_kernel();
@@ -249,17 +272,21 @@ __global__ void __launch_bounds__(max_warpgroups(kTokens) * kWarpgroupSize + kWa
     block.feed(weight, x);
   }
   __syncwarp();
-  block.finish();
+  if (tile.splits == 1) {
+    block.template finish<1>();
+  } else if (tile.splits <= 4) {
+    block.template finish<4>();
+  } else {
+    block.template finish<kMaxSplits>();
+  }
 #endif
 }
 
 }  // namespace
 
-int g_prefetched = 0;
-
 bool try_linear_hopper(const LinearArgs& args, const LinearTiling& tiling) {
   const auto& gpu = gpu_facts(args.out.device);
-  const Tile tile{tiling.weight_rows, tiling.tokens, tiling.splits, tiling.stages, g_prefetched};
+  const Tile tile{tiling.weight_rows, tiling.tokens, tiling.splits, tiling.stages};
   if (!gpu.has_wgmma || !has_aligned_rows(args.out) || tile.rows < kWarpgroupRows ||
       tile.rows % kWarpgroupRows != 0 || tile.rows > max_warpgroups(tile.tokens) * kWarpgroupRows ||
       tile.splits < 1 || tile.splits > kMaxSplits || tile.stages < 2 || tile.stages > kMaxStages) {

@@ -14,10 +14,10 @@ using Fragment = std::array<uint32_t, 4>;
 /// `c[0..3] += a * b` for a 16 x 16 `a` and a 16 x 8 `b`.
 template <typename T>
 __device__ __forceinline__ void mma(float* c, const Fragment& a, uint32_t b0, uint32_t b1) {
-#define TWINLLM_MMA(types)                                                \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." types                      \
+#define TWINLLM_MMA(types)                                                   \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." types                         \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                    \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (std::is_same_v<T, __half>) {
     TWINLLM_MMA("f16.f16");

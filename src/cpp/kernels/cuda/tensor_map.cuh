@@ -40,13 +40,6 @@ __device__ __forceinline__ void copy_box(const void* target, const CUtensorMap& 
       : "memory");
 }
 
-/// Brings a box into L2.
-__device__ __forceinline__ void prefetch_box(const CUtensorMap& map, int row, int column) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map),
-               "r"(column), "r"(row)
-               : "memory");
-}
-
 #endif
 
 }  // namespace twinllm::kernels::cuda

@@ -95,6 +95,8 @@ __device__ __forceinline__ float fast_exp2(float x) {
   return x;
 }
 
-__device__ __forceinline__ float silu(float x) { return __fdividef(x, 1.0F + __expf(-x)); }
+__device__ __forceinline__ float silu(float x) {
+  return __fdividef(x, 1.0F + __expf(-x));
+}
 
 }  // namespace twinllm::kernels::cuda

@@ -52,12 +52,28 @@ __device__ __forceinline__ void wait_for_products() {
 // The instruction names every accumulator, and inline assembly takes nothing but literal text.
 #define TWINLLM_REGISTERS_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define TWINLLM_REGISTERS_16 TWINLLM_REGISTERS_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define TWINLLM_REGISTERS_32 TWINLLM_REGISTERS_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define TWINLLM_REGISTERS_48 TWINLLM_REGISTERS_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define TWINLLM_REGISTERS_64 TWINLLM_REGISTERS_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define TWINLLM_REGISTERS_96 TWINLLM_REGISTERS_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define TWINLLM_REGISTERS_128 TWINLLM_REGISTERS_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define TWINLLM_8_FROM(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+#define TWINLLM_REGISTERS_32 \
+  TWINLLM_REGISTERS_16       \
+      ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define TWINLLM_REGISTERS_48 \
+  TWINLLM_REGISTERS_32       \
+      ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define TWINLLM_REGISTERS_64 \
+  TWINLLM_REGISTERS_48       \
+      ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define TWINLLM_REGISTERS_96                                                             \
+  TWINLLM_REGISTERS_64                                                                   \
+      ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+      ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define TWINLLM_REGISTERS_128                                                                    \
+  TWINLLM_REGISTERS_96                                                                           \
+      ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, " \
+      "%111"                                                                                     \
+      ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, "   \
+      "%126, %127"
+#define TWINLLM_8_FROM(i)                                                                     \
+  "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
+      "+f"(d[i + 6]), "+f"(d[i + 7])
 #define TWINLLM_16_FROM(i) TWINLLM_8_FROM(i), TWINLLM_8_FROM(i + 8)
 #define TWINLLM_32_FROM(i) TWINLLM_16_FROM(i), TWINLLM_16_FROM(i + 16)
 #define TWINLLM_OPERANDS_8 TWINLLM_8_FROM(0)
@@ -67,13 +83,16 @@ __device__ __forceinline__ void wait_for_products() {
 #define TWINLLM_OPERANDS_64 TWINLLM_OPERANDS_32, TWINLLM_32_FROM(32)
 #define TWINLLM_OPERANDS_96 TWINLLM_OPERANDS_64, TWINLLM_32_FROM(64)
 #define TWINLLM_OPERANDS_128 TWINLLM_OPERANDS_96, TWINLLM_32_FROM(96)
-#define TWINLLM_TYPED(types, columns, count, tail, ...) \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." types " {" TWINLLM_REGISTERS_##count "}, " tail ";" : TWINLLM_OPERANDS_##count : __VA_ARGS__)
-#define TWINLLM_WGMMA(columns, count, ...) \
+#define TWINLLM_TYPED(types, columns, count, tail, ...)                      \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." types \
+               " {" TWINLLM_REGISTERS_##count "}, " tail ";"                 \
+               : TWINLLM_OPERANDS_##count                                    \
+               : __VA_ARGS__)
+#define TWINLLM_WGMMA(columns, count, ...)                      \
   if constexpr (kCount == count && std::is_same_v<T, __half>) { \
-    TWINLLM_TYPED("f16.f16", columns, count, __VA_ARGS__); \
-  } else if constexpr (kCount == count) { \
-    TWINLLM_TYPED("bf16.bf16", columns, count, __VA_ARGS__); \
+    TWINLLM_TYPED("f16.f16", columns, count, __VA_ARGS__);      \
+  } else if constexpr (kCount == count) {                       \
+    TWINLLM_TYPED("bf16.bf16", columns, count, __VA_ARGS__);    \
   }
 
 /// Starts `d += a * b^T`, or `d = a * b^T` without `kAdd`, over 16 columns of two tiles. `b` has
