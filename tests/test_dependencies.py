@@ -13,6 +13,7 @@ CPP_LAYERS = {
     "base": [],
     "runtime": ["base"],
     "kv_cache": ["base"],
+    "testing": ["base"],
     "kernels": ["runtime"],
     "batch_manager": ["kv_cache"],
     "executor": ["batch_manager", "runtime"],

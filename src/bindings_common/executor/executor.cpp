@@ -15,18 +15,18 @@ using std::chrono::nanoseconds;
 using Timeout = std::optional<nanoseconds>;
 using RequestIds = std::variant<std::vector<uint64_t>, uint64_t>;
 
-std::vector<uint64_t> sorted_ids(RequestIds ids) {
+std::vector<uint64_t> sorted_ids(const RequestIds& ids) {
   if (const uint64_t* id = std::get_if<uint64_t>(&ids)) {
     return {*id};
   }
-  auto list = std::get<std::vector<uint64_t>>(std::move(ids));
+  auto list = std::get<std::vector<uint64_t>>(ids);
   std::ranges::sort(list);
   return list;
 }
 
-std::vector<Response> await_responses(Executor& self, std::optional<RequestIds> ids,
+std::vector<Response> await_responses(Executor& self, const std::optional<RequestIds>& ids,
                                       Timeout timeout) {
-  const std::vector<uint64_t> list = ids ? sorted_ids(*std::move(ids)) : std::vector<uint64_t>();
+  const std::vector<uint64_t> list = ids ? sorted_ids(*ids) : std::vector<uint64_t>();
   const WantedIds wanted = ids ? WantedIds(list) : std::nullopt;
   std::vector<Response> responses;
   wait_interruptibly(timeout, [&](nanoseconds slice) {

@@ -54,7 +54,7 @@ std::vector<Response> Outbox::take(WantedIds ids, std::chrono::nanoseconds timeo
   for (const uint64_t id : ids.value_or(std::span<const uint64_t>())) {
     require(open_.contains(id), "request ", id, " is unknown, or its final response was taken");
   }
-  // With no open request left, as when another reader took the last response, nothing can come.
+  // The wait also ends once none of `ids` is open, as when another reader took the last response.
   const auto is_open = [&](uint64_t id) { return open_.contains(id); };
   std::vector<Response> taken;
   const auto try_take = [&] {

@@ -22,8 +22,9 @@ Device parse_device(std::string_view name) {
   constexpr std::string_view kPrefix = "cuda:";
   const std::string_view digits = name.starts_with(kPrefix) ? name.substr(kPrefix.size()) : "";
   Device device;
-  const char* const end = digits.data() + digits.size();
-  const bool is_number = std::from_chars(digits.data(), end, device.cuda_index).ptr == end;
+  const auto parsed =
+      std::from_chars(digits.data(), digits.data() + digits.size(), device.cuda_index);
+  const bool is_number = parsed.ptr == digits.data() + digits.size();
   require(is_number && device.is_cuda(), "a device is 'cpu', 'cuda' or 'cuda:N', got '", name, "'");
   return device;
 }
