@@ -8,6 +8,7 @@ import threading
 
 import torch
 from torch import nn
+from torch.utils.dlpack import from_dlpack
 
 from twinllm.bindings import ModelConfig, kernels
 from twinllm.bindings.executor import Executor, ExecutorConfig, Request, SamplingConfig, Step
@@ -34,7 +35,9 @@ class Layer(nn.Module):
         attended = torch.empty_like(x)
         # Writes the new keys and values to the cache, then attends to each token's own sequence.
         kernels.attention(attended, self.qkv(x), cache, step.attention, CONFIG.head_size**-0.5)
-        return x + attended + self.mlp(x + attended)
+        x = x + attended
+        x += self.mlp(x)
+        return x
 
 
 class Model(nn.Module):
@@ -48,11 +51,12 @@ class Model(nn.Module):
         self.head = nn.Linear(width, CONFIG.vocab_size)
 
     def forward(self, step: Step, pool: torch.Tensor) -> torch.Tensor:
-        x = self.tokens(torch.from_dlpack(step.input_ids))
-        x += self.positions(torch.from_dlpack(step.positions))
+        x = self.tokens(from_dlpack(step.input_ids))
+        x += self.positions(from_dlpack(step.positions))
         for index, layer in enumerate(self.layers):
             x = layer(x, pool[:, index], step)
-        return self.head(x[torch.from_dlpack(step.logit_rows)])
+        logits: torch.Tensor = self.head(x[from_dlpack(step.logit_rows)])
+        return logits
 
 
 @torch.inference_mode()
