@@ -9,6 +9,7 @@ from twinllm.cli.bench_offload import bench_offload
 from twinllm.cli.bench_throughput import throughput
 from twinllm.cli.generate import generate
 from twinllm.cli.info import info
+from twinllm.cli.parity import parity
 from twinllm.cli.tune import tune
 
 app = typer.Typer(
@@ -22,6 +23,7 @@ bench = typer.Typer(help="Measure a part of twinllm on this machine.", no_args_i
 app.command()(info)
 app.command()(generate)
 app.command()(tune)
+app.command()(parity)
 app.add_typer(bench, name="bench")
 bench.command("bindings")(bench_bindings)
 bench.command("offload")(bench_offload)
