@@ -155,13 +155,14 @@ def test_a_gpu_runs_graphs_within_its_budget_and_gives_the_memory_back(tmp_path)
     options = {"load_format": "dummy", "skip_tokenizer_init": True, "dtype": "bfloat16"}
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info()
+    reserved = torch.cuda.memory_reserved()
     share = min(3 * 2**30, free * 0.9) / total
     with LLM(tmp_path, gpu_memory_utilization=share, **options) as llm:
         llm.generate([prompt_of(20 * seed + 1, seed) for seed in range(40)], greedy(20))
         assert all(step.used_graph for step in llm.get_latest_iteration_stats())
         llm.generate(prompt_of(3000), greedy(1, prompt_logprobs=1))
         assert share * total / 3 < free - torch.cuda.mem_get_info()[0] <= share * total
-    assert free - torch.cuda.mem_get_info()[0] < 2**28
+    assert torch.cuda.memory_reserved() - reserved < 2**27  # cuBLAS may keep its workspace.
     with pytest.raises(MemoryError, match="gpu_memory_utilization"):
         LLM(tmp_path, gpu_memory_utilization=0.001, **options)
 

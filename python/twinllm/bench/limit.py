@@ -24,6 +24,7 @@ class Rates:
 
 # The best rates that tuned kernels sustain in 16 bits, which a quick measurement falls short of.
 _KNOWN_RATES = {"NVIDIA H100 80GB HBM3": Rates(3.1e12, 790e12)}
+_MEASURE_SECONDS = 0.3
 
 
 def device_name(device: torch.device) -> str:
@@ -52,7 +53,11 @@ def _best_seconds(work: Callable[[], object], device: torch.device) -> float:
             torch.cuda.synchronize(device)
         return time.perf_counter() - start
 
-    return min(once() for _ in range(4))
+    best, deadline = once(), time.perf_counter() + _MEASURE_SECONDS
+    while True:
+        best = min(best, once())
+        if time.perf_counter() > deadline:
+            return best
 
 
 def least_seconds(config: DecoderConfig, item_size: int, workload: Workload, rates: Rates) -> float:

@@ -83,11 +83,13 @@ class Engine:
     def _main(self, definition: ModelDefinition) -> None:
         runner = None
         try:
-            with torch.inference_mode():
+            # Not inference mode: the tensors that a capture leaves in torch's default generator
+            # would then break the user's own captures.
+            with torch.no_grad():
                 runner = Runner(definition, self._config, self._check_stop)
                 self._serve(runner)
         except BaseException as error:  # The constructor raises it.
-            traceback.clear_frames(error.__traceback__)  # They hold the half-loaded model.
+            _clear_frames(error)
             self._started.set_exception(error)
         finally:
             is_on_gpu = self._config.device.type == "cuda"
@@ -111,3 +113,10 @@ class Engine:
                 _logger.exception("a step failed, and the engine has stopped")
             router.stop(f"the engine stopped because a step failed: {error!r}")
         router_thread.join()
+
+
+def _clear_frames(error: BaseException | None) -> None:
+    """The frames of a failed start hold the half-loaded model for as long as the error lives."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__

@@ -4,6 +4,7 @@ import gc
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from weakref import WeakValueDictionary
 
 import torch
 
@@ -17,6 +18,21 @@ RunStep = Callable[[Step], None]
 EXCLUSIVE = threading.Lock()
 
 _DRIVER_BYTES_PER_LAYER = 128 * 2**10
+_STREAMS_IN_TORCH_POOL = 32
+_stream_owners: WeakValueDictionary[int, object] = WeakValueDictionary()
+
+
+def claim_stream(owner: object) -> torch.cuda.Stream:
+    """A stream on the current device that no other living owner has.
+
+    torch hands out a few streams in turn. Graphs use their stream's cuBLAS workspace, whose life
+    torch ties to the stream, so two engines must not share one.
+    """
+    for _ in range(_STREAMS_IN_TORCH_POOL):
+        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        if _stream_owners.setdefault(stream.cuda_stream, owner) is owner:
+            return stream
+    raise RuntimeError(f"{_STREAMS_IN_TORCH_POOL} engines are open on this GPU; close one first")
 
 
 def driver_bytes(num_graphs: int, num_layers: int) -> int:

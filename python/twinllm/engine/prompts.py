@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from twinllm.engine.config import EngineConfig
 from twinllm.engine.request_state import RequestState
@@ -19,6 +19,12 @@ Prompts = Prompt | Iterable[Prompt]
 Params = SamplingParams | Sequence[SamplingParams] | None
 
 _DICT_KEYS = ("prompt", "prompt_token_ids", "cache_salt")
+
+
+class _Draft(NamedTuple):
+    text: str | None
+    ids: list[int] | None  # None while the text is still to be encoded.
+    params: SamplingParams
 
 
 class RequestBuilder:
@@ -59,13 +65,17 @@ class RequestBuilder:
 
     def build(self, prompts: Prompts, params: Params, *, streamed: bool) -> list[RequestState]:
         """Raises for the first bad prompt, with its index."""
-        listed = _as_list(prompts)
-        states = []
-        for index, (prompt, settings) in enumerate(
-            zip(listed, self._one_for_each(params, len(listed)), strict=True)
-        ):
+        listed, drafts, states = _as_list(prompts), [], []
+        for index, one in enumerate(self._one_for_each(params, len(listed))):
             with naming_prompt(index):
-                states.append(self._state(index, prompt, settings, streamed))
+                drafts.append(self._draft(listed[index], one))
+        # Texts are encoded together, which the tokenizer does on several threads.
+        texts = [draft.text for draft in drafts if draft.ids is None and draft.text is not None]
+        encoded = iter(self.tokenizer.encode(texts) if texts else ())
+        for index, draft in enumerate(drafts):
+            with naming_prompt(index):
+                ids = next(encoded) if draft.ids is None else draft.ids
+                states.append(self._state(index, draft, ids, streamed))
         return states
 
     def _one_for_each(self, params: Params, count: int) -> list[SamplingParams]:
@@ -78,18 +88,19 @@ class RequestBuilder:
             raise ValueError(f"there are {count} prompts but {len(params)} SamplingParams")
         return [copy.copy(one) for one in params]
 
-    def _state(
-        self, index: int, prompt: Prompt, params: SamplingParams, streamed: bool
-    ) -> RequestState:
+    def _draft(self, prompt: Prompt, params: SamplingParams) -> _Draft:
         text: str | None = None
         if isinstance(prompt, Mapping):
             if (salt := prompt.get("cache_salt")) is not None:
                 params = replace(params, cache_salt=salt)
             text, prompt = prompt.get("prompt"), _content_of_dict(prompt)
-        if isinstance(prompt, str):
-            text, ids = prompt, self.encode(prompt)
-        else:
-            ids = _as_ids(prompt)
+        if not isinstance(prompt, str):
+            return _Draft(text, _as_ids(prompt), params)
+        self.tokenizer.check_text(prompt, self._max_model_len)
+        return _Draft(prompt, None, params)
+
+    def _state(self, index: int, draft: _Draft, ids: list[int], streamed: bool) -> RequestState:
+        params = draft.params
         if params.stop and self._tokenizer is None:
             raise ValueError("stop strings need a tokenizer, but skip_tokenizer_init is set")
         defaults = self._defaults
@@ -104,7 +115,7 @@ class RequestBuilder:
             ),
             params=params,
             prompt_index=index,
-            prompt=text,
+            prompt=draft.text,
             prompt_ids=ids,
             tokenizer=self._tokenizer if params.detokenize else None,
             is_streamed=streamed,

@@ -63,9 +63,8 @@ class Runner:
     def _start_on_gpu(self, definition: ModelDefinition) -> None:
         config = self._config
         torch.cuda.set_device(config.device)
-        # The default stream cannot be captured, and would wait for the user's own work.
-        torch.cuda.set_stream(torch.cuda.Stream(config.device))
         with graphs.EXCLUSIVE:
+            torch.cuda.set_stream(graphs.claim_stream(self))
             torch.cuda.empty_cache()
             budget = GpuBudget(config)
             try:

@@ -51,7 +51,17 @@ class ModelSource:
 
     def _download(self, names: Sequence[str]) -> Path:
         from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import tqdm
+
+        class LateBar(tqdm):
+            """Shows nothing for files that are cached already."""
+
+            def __init__(self, *args: Any, **settings: Any) -> None:
+                quiet = {"delay": 1, "leave": False, "disable": settings.get("disable") or None}
+                super().__init__(*args, **settings | quiet)  # type: ignore[no-untyped-call]
 
         return Path(
-            snapshot_download(self.name, revision=self.revision, allow_patterns=list(names))
+            snapshot_download(
+                self.name, revision=self.revision, allow_patterns=list(names), tqdm_class=LateBar
+            )
         )
