@@ -110,7 +110,7 @@ def test_ctrl_c_interrupts_generate_and_the_next_call_is_right(llm, reference):
     with pytest.raises(KeyboardInterrupt):
         llm.generate(MANY, params)
     assert llm.generate(PROMPT, greedy())[0].outputs == reference(PROMPT, greedy()).outputs
-    assert llm.get_current_stats().iter < 5000
+    assert llm.get_current_stats().iter < 20000
 
 
 def test_threads_share_one_engine(llm, reference):

@@ -5,9 +5,10 @@ from datetime import timedelta
 
 import pytest
 import torch
+from twinllm.bindings.testing import Architecture
 
-from tiny_models import gathered, greedy, prompt_of, tokens_of
-from twinllm import SamplingParams
+from tiny_models import SPEC, gathered, greedy, prompt_of, tokens_of, write_model
+from twinllm import LLM, SamplingParams
 from twinllm.engine import runner
 
 
@@ -161,3 +162,23 @@ def test_every_policy_gives_the_reference(policy, chunking, make_llm, reference)
     prompts = [prompt_of(10) + prompt_of(5 * seed + 1, seed) for seed in range(11)]
     params = [greedy(3 + 2 * index) for index in range(11)]
     assert tokens_of(llm.generate(prompts, params)) == tokens_of(map(reference, prompts, params))
+
+
+def test_16_bit_steps_under_a_long_shared_prefix_match_eager_float32(device, tmp_path):
+    """Large enough for a GPU's graphs to use cuBLAS and to attend to the prefix jointly."""
+    spec = SPEC.use_architecture(Architecture.QWEN3).use_heads(8, 4, 128).use_max_seq_len(1024)
+    write_model(tmp_path, spec=spec)
+    prompts = [prompt_of(600) + prompt_of(1 + seed % 7, seed) for seed in range(1, 41)]
+    # The bias keeps both runs on the same tokens; logprobs are taken before it.
+    params = [greedy(2 + index // 8, logit_bias={9: 100}, logprobs=0) for index in range(40)]
+
+    def logprobs(**options):
+        with LLM(tmp_path, num_kv_blocks=256, max_num_batched_tokens=256, **options) as llm:
+            outputs = llm.generate(prompts, params)
+            steps = llm.get_latest_iteration_stats()
+        assert {step.used_graph for step in steps} == {options["device"] == "cuda"}
+        return [entry[9].logprob for output in outputs for entry in output.outputs[0].logprobs]
+
+    expected = logprobs(device="cpu")
+    assert max(expected) < -1
+    assert logprobs(device=device, dtype="float16") == pytest.approx(expected, abs=0.03)

@@ -105,7 +105,9 @@ class ThroughputBench:
             "prompt_tokens": sum(map(len, prompts)),
             "cached_tokens": sum(output.num_cached_tokens for output in outputs),
             "output_tokens": tokens,
-            **_spread("time_to_first_token_ms", [1e3 * wait.total_seconds() for wait in waits]),
+            **_spread(
+                "time_to_first_token_ms", [1e3 * wait.total_seconds() for wait in waits if wait]
+            ),
             **_spread("time_per_token_ms", gaps),
             "steps": len(steps),
             "eager_steps": sum(not step.used_graph for step in steps),

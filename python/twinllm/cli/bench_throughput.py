@@ -2,6 +2,7 @@
 
 import json
 import time
+from functools import partial
 from itertools import product
 from typing import Annotated, Any
 
@@ -84,11 +85,11 @@ def throughput(
         workloads=workloads, params=params, engine_options=engine_options, repeat=repeat
     )
 
-    runs = [(bench.run_shape, name) for name in shape or ()]
-    runs += [(bench.run_model, name) for name in model or ()]
+    runs = [partial(bench.run_shape, name) for name in shape or ()]
+    runs += [partial(bench.run_model, name) for name in model or ()]
     reports = []
-    for run, name in runs:
-        rows = run(name, since)
+    for run in runs:
+        rows = run(since)
         reports += rows
         if not as_json:
             _print_table(rows)

@@ -15,7 +15,7 @@ def progress(
     if not (enabled and sys.stderr is not None and sys.stderr.isatty()):
         yield lambda: None
         return
-    from tqdm import tqdm
+    from tqdm import tqdm  # type: ignore[import-untyped]
 
     with tqdm(desc=description, total=total, unit=unit, delay=_DELAY_SECONDS, leave=False) as bar:
         yield bar.update

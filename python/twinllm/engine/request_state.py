@@ -68,9 +68,12 @@ class RequestState:
         if self._gathered is not None:
             self._gathered.add(output)
             output = self._gathered
-        is_due = output.finished or (self.is_streamed and len(self._ended) < self.params.n)
-        self._gathered = None if is_due else output
-        return output if is_due and output.outputs else None
+        has_news = self.is_streamed and output.outputs and len(self._ended) < self.params.n
+        if output.finished or has_news:
+            self._gathered = None
+            return output
+        self._gathered = output
+        return None
 
     def _sample(
         self, index: int, ids: list[int], reason: str | None, logprobs: Sequence[TokenLogProbs]

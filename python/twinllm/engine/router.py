@@ -89,7 +89,7 @@ class Router:
     def state_of(self, request_id: int) -> RequestState | None:
         with self._lock:
             route = self._routes.get(request_id)
-        return route and route.state
+        return None if route is None else route.state
 
     def fail_request(self, request_id: int, error: Exception) -> None:
         """Ends one request; its reader raises `error`."""

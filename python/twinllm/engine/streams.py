@@ -67,7 +67,8 @@ class _Stream(Generic[_Inbox]):
         self._inbox: _Inbox = inbox
         self._owner = owner
         self._unfinished = len(states)
-        self._cancel = weakref.finalize(self, engine.cancel, engine.router.submit(states, inbox))
+        ids = engine.router.submit(states, inbox)
+        self._cancel: weakref.finalize[..., object] = weakref.finalize(self, engine.cancel, ids)
 
     def abort(self) -> None:
         """Cancels what is unfinished. Reading on gives each request's last output."""
