@@ -8,6 +8,7 @@ from twinllm.bindings import batch_manager as batch_manager
 from twinllm.bindings import executor as executor
 from twinllm.bindings import kernels as kernels
 from twinllm.bindings import runtime as runtime
+from twinllm.bindings import testing as testing
 
 class DataType(enum.Enum):
     """The type of a tensor's items."""
