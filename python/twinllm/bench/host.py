@@ -1,4 +1,4 @@
-"""The host cost of the real schedulers and KV cache manager, driven from Python with fake tokens."""
+"""The host cost of the real schedulers and KV cache, driven from Python with fake tokens."""
 
 import itertools
 import statistics

@@ -14,9 +14,9 @@ namespace twinllm {
 namespace {
 
 // Far above any real pool. They bound the bookkeeping to about 2 GB, and keep sums in int32.
-constexpr int64_t kMaxBlocks = int64_t{1} << 24;
-constexpr int64_t kMaxPoolTokens = int64_t{1} << 28;
-constexpr int64_t kMaxSequences = int64_t{1} << 20;
+constexpr int64_t kMaxBlocks = 1U << 24U;
+constexpr int64_t kMaxPoolTokens = 1U << 28U;
+constexpr int64_t kMaxSequences = 1U << 20U;
 
 void check_count(const char* name, int64_t value, int64_t limit) {
   require(value >= 1 && value <= limit, name, " must be from 1 to ", limit, ", got ", value);
