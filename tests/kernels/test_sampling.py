@@ -4,11 +4,11 @@ import math
 
 import pytest
 import torch
+from kernel_testing import each_implementation, every_dtype
 
 from twinllm.bindings import kernels
 from twinllm.bindings.executor import SamplingConfig
 
-DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 # Around a vector, a segment and a block of segments, and one real size with unaligned rows.
 VOCAB_SIZES = [1, 2, 7, 255, 256, 257, 1000, 4097, 50257]
 
@@ -107,7 +107,7 @@ def test_frequencies_follow_the_exact_distribution(device, settings):
     assert_follows(draw_many(row, 4000, **settings), probabilities)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@every_dtype
 @pytest.mark.parametrize("spread", [0.5, 4.0])
 @pytest.mark.parametrize("settings", [{}, {"top_p": 0.6}, {"top_k": 50, "top_p": 0.9}], ids=str)
 def test_frequencies_on_a_large_vocabulary(device, dtype, spread, settings):
@@ -175,7 +175,7 @@ def test_filters_at_their_edges_keep_equal_tokens_together(device, settings, kep
     assert set(draw_many(row, 300, **settings).tolist()) == kept
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@every_dtype
 @pytest.mark.parametrize("vocab_size", VOCAB_SIZES)
 def test_greedy_is_argmax_with_ties_to_the_lowest_id(device, dtype, vocab_size):
     logits = random_logits(4, vocab_size).round().to(device, dtype)
@@ -221,7 +221,7 @@ def test_frequency_penalty_counts_thousands_of_uses(device):
     assert tokens_of(logits, configs, outputs=[[1] * 5000] * 2) == [0, 1]
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@every_dtype
 @pytest.mark.parametrize("vocab_size", VOCAB_SIZES)
 def test_logprobs_are_those_of_the_raw_logits(device, dtype, vocab_size):
     logits = random_logits(4, vocab_size).to(dtype)
@@ -264,6 +264,18 @@ def test_a_token_does_not_depend_on_the_device_or_the_strides(device):
     assert torch.equal(strided.cpu(), wide[:, 3:])
 
 
+@every_dtype
+def test_every_instruction_set_gives_the_same_results(device, dtype):
+    logits, configs = random_logits(32, 3003).to(dtype), mixed_configs(32)
+    logits[:, ::7] = math.nan
+    logits[0, 5] = math.inf
+    expected = run(logits, configs, logprobs=0)
+    for _ in each_implementation(device):
+        plan = run(logits.to(device), configs, logprobs=0)
+        assert torch.equal(read(plan.tokens), read(expected.tokens))
+        torch.testing.assert_close(read(plan.logprobs), read(expected.logprobs))
+
+
 @pytest.mark.gpu
 def test_a_graph_samples_the_logits_of_each_replay():
     logits, configs = torch.zeros(8, 3000, device="cuda"), mixed_configs(8)
@@ -293,7 +305,7 @@ def test_rows_without_a_config_are_passed_over(device):
     assert tokens_of(logits[:0], []) == []
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@every_dtype
 @pytest.mark.parametrize(
     "settings",
     [
