@@ -8,13 +8,13 @@
 namespace twinllm {
 
 inline constexpr int32_t kMaxTopLogprobs = 20;
-inline constexpr int32_t kMaxVocabSize = 1 << 20;
+inline constexpr int32_t kMaxVocabSize = 1U << 20U;
 /// The sampler cuts a row of logits into segments of this many tokens.
 inline constexpr int32_t kSegmentTokens = 256;
-/// A word of a history is `token << kUseBits | uses`, where `uses` counts the token in the output
+/// A word of a history is `token * kUseLimit + uses`, where `uses` counts the token in the output
 /// and is 0 for a token of the prompt alone. A larger count goes on in further words.
-inline constexpr int32_t kUseBits = 11;
-inline constexpr int32_t kMaxUses = (1 << kUseBits) - 1;
+inline constexpr int32_t kUseLimit = 2048;
+inline constexpr int32_t kMaxUses = kUseLimit - 1;
 
 struct TokenLogprob {
   int32_t token;

@@ -10,8 +10,9 @@
 namespace twinllm {
 namespace {
 
-constexpr int64_t kRowWords = sizeof(PlannedRow) / sizeof(int32_t);
-constexpr int64_t kBiasWords = sizeof(TokenBias) / sizeof(int32_t);
+constexpr size_t kWordBytes = sizeof(int32_t);
+constexpr int64_t kRowWords = sizeof(PlannedRow) / kWordBytes;
+constexpr int64_t kBiasWords = sizeof(TokenBias) / kWordBytes;
 
 /// Returns the word after the last one written.
 template <typename T>
@@ -19,7 +20,8 @@ int32_t* put(int32_t* out, std::span<const T> values) {
   if (!values.empty()) {
     std::memcpy(out, values.data(), values.size_bytes());
   }
-  return out + values.size_bytes() / sizeof(int32_t);
+  constexpr size_t kWords = sizeof(T) / kWordBytes;
+  return out + values.size() * kWords;
 }
 
 }  // namespace

@@ -70,7 +70,7 @@ std::vector<TokenBias> list_biases(const SamplingConfig& config, int32_t vocab_s
 
 std::vector<int32_t> prompt_history(std::span<const int32_t> prompt) {
   std::vector<int32_t> words(prompt.size());
-  std::ranges::transform(prompt, words.begin(), [](int32_t token) { return token << kUseBits; });
+  std::ranges::transform(prompt, words.begin(), [](int32_t token) { return token * kUseLimit; });
   std::ranges::sort(words);
   words.erase(std::ranges::unique(words).begin(), words.end());
   return words;
@@ -105,7 +105,7 @@ void SamplingState::append(int32_t token) {
     return;
   }
   // Of a token's words only the first can have room, since a new one goes in front.
-  const int32_t unused = token << kUseBits;
+  const int32_t unused = token * kUseLimit;
   const auto word = std::ranges::lower_bound(history_, unused);
   if (word != history_.end() && *word < unused + kMaxUses) {
     ++*word;

@@ -62,7 +62,7 @@ class Adjustments {
     }
     for (; history_ != history_end_ && token_of(*history_) == current; ++history_) {
       seen = true;
-      uses += *history_ & kMaxUses;
+      uses += *history_ - current * kUseLimit;
     }
     if (seen) {
       logit = logit > 0 ? logit / row_.repetition_penalty : logit * row_.repetition_penalty;
@@ -76,7 +76,9 @@ class Adjustments {
 
  private:
   TWINLLM_HOST_DEVICE static int32_t token_of(TokenBias bias) { return bias.token; }
-  TWINLLM_HOST_DEVICE static int32_t token_of(int32_t word) { return word >> kUseBits; }
+  TWINLLM_HOST_DEVICE static int32_t token_of(int32_t word) {
+    return static_cast<int32_t>(static_cast<uint32_t>(word) / kUseLimit);
+  }
 
   /// `std::lower_bound`, which device code lacks.
   template <typename Entry>
