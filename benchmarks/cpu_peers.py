@@ -91,7 +91,10 @@ def time_llama_cpp(programs: Path, gguf_file: Path, workload: Workload) -> list[
         "-npl": ",".join(map(str, workload.batches * workload.repeat)),
         "--output-format": "jsonl",
     }
-    command = [programs / "llama-batched-bench", *(part for pair in options.items() for part in pair)]
+    command = [
+        programs / "llama-batched-bench",
+        *(part for pair in options.items() for part in pair),
+    ]
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if result.returncode != 0:
         raise RuntimeError(f"llama-batched-bench failed:\n{result.stderr[-2000:]}")

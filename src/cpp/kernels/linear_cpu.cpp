@@ -13,15 +13,13 @@ namespace {
 
 /// A block of packed rows is read again for each panel, so it should stay in the L2 cache.
 constexpr int64_t kBlockBytes = int64_t{384} * 1024;
-/// Blocks are a multiple of this, which is a multiple of every set's register tile.
-constexpr int64_t kBlockRowStep = 6;
 /// Fewer rows than this in a block would leave the arithmetic waiting for the weight.
-constexpr int64_t kMinBlockRows = 48;
+constexpr int64_t kMinBlockRows = 8 * kBlockRowStep;
 /// Rows that are packed at once, which bounds the scratch memory.
 constexpr int64_t kMaxPackedRows = 512;
 
 int64_t rows_per_block(const Routines& loops, int64_t rows, int64_t k) {
-  const int64_t fitting = kBlockBytes / std::max<int64_t>(1, loops.packed_bytes(kBlockRowStep, k));
+  const int64_t fitting = kBlockBytes / loops.packed_bytes(kBlockRowStep, k);
   const int64_t most = std::clamp(fitting * kBlockRowStep, kMinBlockRows, kMaxBlockRows);
   return round_up(ceil_div(rows, ceil_div(rows, most)), kBlockRowStep);
 }
@@ -54,8 +52,7 @@ void linear_rows(const LinearArgs& args, const Routines& loops, int64_t first_ro
                        .accumulate = args.accumulate};
   };
   const int64_t panels = ceil_div(n, kPanelRows);
-  const int64_t grain =
-      1 + kElementsPerThread / (kPanelRows * (k + 1) * ceil_div(rows, kBlockRowStep));
+  const int64_t grain = 1 + kElementsPerThread / (kPanelRows * k * ceil_div(rows, kBlockRowStep));
   parallel_for(ceil_div(rows, block_rows) * panels, grain, [&](int64_t begin, int64_t end) {
     while (begin < end) {
       const int64_t first = begin % panels;

@@ -61,8 +61,8 @@ class BlockAttention {
   BlockAttention(const QueryBlock& block, void* scratch)
       : block_(block),
         queries_(static_cast<Operand<T>*>(scratch)),
-        outputs_(static_cast<float*>(scratch) +
-                 packed_bytes<T>(kMaxQueryRows, block.head_size) / sizeof(float)),
+        outputs_(reinterpret_cast<float*>(static_cast<char*>(scratch) +
+                                          packed_bytes<T>(kMaxQueryRows, block.head_size))),
         stride_(chunks_of(block.head_size, kLanes) * kLanes) {
     __builtin_memset(outputs_, 0, block.rows * stride_ * sizeof(float));
     for (int64_t row = 0; row < block.rows; ++row) {
@@ -111,12 +111,12 @@ class BlockAttention {
     Chunk chunks[2];
     find_chunk(start, chunks[0]);
     Lookahead<T>(chunks[0], 2 * kChunkKeys, block_.head_size, 1).advance();
-    for (int turn = 0; start < end; start += kChunkKeys, turn ^= 1) {
+    for (int turn = 0; start < end; start += kChunkKeys, turn = 1 - turn) {
       const bool has_next = start + kChunkKeys < end;
       if (has_next) {
-        find_chunk(start + kChunkKeys, chunks[turn ^ 1]);
+        find_chunk(start + kChunkKeys, chunks[1 - turn]);
       }
-      Lookahead<T> lookahead(chunks[turn ^ 1], has_next ? 2 * kChunkKeys : 0, block_.head_size,
+      Lookahead<T> lookahead(chunks[1 - turn], has_next ? 2 * kChunkKeys : 0, block_.head_size,
                              calls);
       for (int64_t row = 0; row < block_.rows; row += kTileRows) {
         with_tile_rows(block_.rows - row, [&]<int kRows>() {

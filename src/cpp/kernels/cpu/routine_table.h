@@ -13,6 +13,7 @@ namespace twinllm::kernels::cpu {
 template <InstructionSet kSet, DataType kType>
 const Routines& routines_for() {
   namespace simd = TWINLLM_SIMD;
+  static_assert(kBlockRowStep % simd::kTileRows == 0);
   using Narrow = std::conditional_t<kType == DataType::kHalf, simd::Half, simd::Bf16>;
   using T = std::conditional_t<kType == DataType::kFloat, float, Narrow>;
   static constexpr Routines kRoutines{

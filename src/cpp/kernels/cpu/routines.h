@@ -1,4 +1,4 @@
-// The line between the CPU operations, which check nothing but split the work and own the memory,
+// The line between the CPU operations, which split the work and own the memory,
 // and their inner loops, which are compiled once for each instruction set.
 #pragma once
 
@@ -9,10 +9,12 @@
 
 namespace twinllm::kernels::cpu {
 
-/// Rows of `x` in one `LinearBlock`. Like the next, a multiple of every set's register tile.
-inline constexpr int64_t kMaxBlockRows = 192;
+/// A multiple of the rows in every set's register tile. Blocks of packed rows start on one.
+inline constexpr int64_t kBlockRowStep = 6;
+/// Rows of `x` in one `LinearBlock`.
+inline constexpr int64_t kMaxBlockRows = 32 * kBlockRowStep;
 /// Query rows in one `QueryBlock`.
-inline constexpr int64_t kMaxQueryRows = 96;
+inline constexpr int64_t kMaxQueryRows = 16 * kBlockRowStep;
 /// Rows of `weight` that are multiplied together.
 inline constexpr int64_t kPanelRows = 16;
 
@@ -62,7 +64,7 @@ struct Routines {
                         const float* cos_sin);
   void (*gated_silu)(void* out, const void* gate_up, int64_t n);
 
-  /// Where row `rows` starts if it is the first of a block, so also the size of `rows` rows.
+  /// The size of `rows` packed rows, which is also where a block that follows them starts.
   int64_t (*packed_bytes)(int64_t rows, int64_t k);
   void (*pack_row)(void* packed, int64_t row, const void* x, int64_t k);
   /// Computes the columns `[begin, end)`.

@@ -5,6 +5,8 @@
 
 #ifdef __AVX2__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 // The linker keeps one copy of an inline function, whichever instructions it was compiled with. So
@@ -111,6 +113,17 @@ inline Words widen(Shorts value) {
   return __builtin_convertvector(value, Words);
 }
 
+#ifdef __aarch64__
+
+inline Floats from_half(Shorts value) {
+  return vcvt_f32_f16(bits_as<float16x4_t>(value));
+}
+inline Shorts to_half(Floats value) {
+  return bits_as<Shorts>(vcvt_f16_f32(value));
+}
+
+#else
+
 inline Floats from_half(Shorts value) {
   const Words bits = widen(value);
   const Words magnitude = (bits & 0x7FFFU) << 13U;
@@ -132,6 +145,8 @@ inline Shorts to_half(Floats value) {
   half = magnitude > 0x7F800000U ? 0x7E00U : half;
   return __builtin_convertvector(half | ((bits >> 16U) & 0x8000U), Shorts);
 }
+
+#endif
 
 inline FourFloats sum_each(Floats a, Floats b, Floats c, Floats d) {
   const auto fold = [](Floats x, Floats y) {
