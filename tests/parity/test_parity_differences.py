@@ -111,7 +111,7 @@ def test_values_that_change_from_run_to_run_are_not_findings(compare_sources):
         HOME = __file__
         class Die:
             face = property(lambda self: random.random())
-            address = property(lambda self: hex(id(self)))
+            address = property(lambda self: f"die at {id(self):#x}")
             folder = property(lambda self: os.getcwd())
     """
     report = compare_sources(source, source)

@@ -22,6 +22,8 @@ from twinllm.parity.surface import Surface
 MAX_TIMEOUT = 86_400
 MEMORY_LIMITS = range(64, 1 << 30)
 NOTE_WIDTH = 60
+# Faults of the interpreter or the binding library, which a list of class names would obscure.
+WHOLE_MODULE_FAULTS = {"exit": "the exit", "pickle-protocol-0": "pickling with protocol 0"}
 
 
 def compare(
@@ -139,7 +141,10 @@ def coverage_notes(
             [*before["unimported"], *after["unimported"]],
         ),
         ("not compared, since they change from run to run", [one.name for one in unstable]),
-        ("crash or hang on both sides", [one.name or "at exit" for one in fatal]),
+        (
+            "crash or hang on both sides",
+            [WHOLE_MODULE_FAULTS.get(one.kind, one.name) for one in fatal],
+        ),
         ("no object to try; make one in a calls file", behaviour.classes_without_instance()),
     ):
         if names:

@@ -29,7 +29,13 @@ def is_repeat(first: Outcome, again: Outcome, accessor: str) -> bool:
 
 
 def repeats_for(trial: Trial) -> int:
-    return VALUE_REPEATS if trial.ok and trial.experiment.kind in VOLATILE_KINDS else 1
+    """Many for what chance can produce, and few for what a binding library decides."""
+    kind, statuses = trial.experiment.kind, {trial.old.status, trial.new.status}
+    if "hang" in statuses or kind == "pickle-protocol-0":
+        return 1
+    if statuses & {"crash", "noise"} or (trial.ok and kind in VOLATILE_KINDS):
+        return VALUE_REPEATS
+    return 3 if kind in ("call", "constructor") else 1
 
 
 def steady_accessors(trials: list[Trial], sides: Sides, *, alone: bool) -> dict[Trial, list[str]]:

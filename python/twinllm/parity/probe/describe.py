@@ -19,7 +19,7 @@ FIELD_DEPTH = 3
 FIELD_ITEMS = 4
 PLAIN = (type(None), bool, int, float, complex, str, bytes, bytearray, range)
 DEFAULT_REPR = re.compile(r"<(?:[\w.]+\.)?(\w+) object at 0x[0-9a-f]+>")
-ADDRESS = re.compile(r"0x0*[0-9a-fA-F]{7,16}\b")
+ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]+\b|0x0*[0-9a-fA-F]{12}\b")
 
 
 def is_numpy(value: object, class_name: str) -> bool:
