@@ -49,7 +49,7 @@ target_include_directories(twinllm_api PUBLIC src)
 target_link_libraries(twinllm_api PUBLIC twinllm_core Python::Module)
 target_compile_options(twinllm_api PRIVATE ${TWINLLM_API_FLAGS})
 
-file(STRINGS python/twinllm/__init__.py version REGEX "^__version__")
+file(STRINGS pyproject.toml version REGEX "^version = ")
 string(REGEX MATCH "[0-9][^\"]*" version "${version}")
 set_property(
   SOURCE src/bindings_common/build_info.cpp

@@ -18,6 +18,10 @@ METHODS = [r for r in ROUTINES if r.owner in STATEFUL and "._" not in r.label]
 # Calls that move things forward are made more often, and those that end everything less.
 WEIGHTS = {
     "add_request": 6,
+    "add_new_token": 4,
+    "add_sequence": 2,
+    "add_token": 4,
+    "store_context_blocks": 4,
     "schedule": 12,
     "commit": 20,
     "enqueue_request": 4,

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstring>
+#include <span>
 #include <string_view>
 
 #include "base/error.h"
@@ -141,23 +142,34 @@ std::vector<T> from_range(PyObject* source, Call& call) {
   return values;
 }
 
+/// Reads from `index` for as long as the items are small ints, and returns where that ends.
+template <typename T>
+Py_ssize_t read_small_ints(PyObject* const* items, Py_ssize_t index, std::span<T> values) {
+  const Py_ssize_t size = std::ssize(values);
+#pragma GCC unroll 8
+  for (; index < size; ++index) {
+    int64_t value = 0;
+    // A small int fits any signed `T` here.
+    if (!read_small_int(items[index], value) || (std::is_unsigned_v<T> && value < 0)) [[unlikely]] {
+      break;
+    }
+    values[index] = static_cast<T>(value);
+  }
+  return index;
+}
+
 template <typename T>
 std::vector<T> from_list_or_tuple(PyObject* source, Call& call) {
   const Py_ssize_t size = PySequence_Fast_GET_SIZE(source);
   std::vector<T> values(size);
-  PyObject* const* items = PySequence_Fast_ITEMS(source);
-  for (Py_ssize_t index = 0; index < size; ++index) {
-    if (int64_t value = 0; read_small_int(items[index], value) && std::in_range<T>(value))
-        [[likely]] {
-      values[index] = static_cast<T>(value);
-      continue;
-    }
+  Py_ssize_t index = 0;
+  while ((index = read_small_ints<T>(PySequence_Fast_ITEMS(source), index, values)) < size) {
     // This may run an `__index__` written in Python, and with it other threads.
     values[index] = load_item<T>(source, index, call);
+    ++index;
     if (PySequence_Fast_GET_SIZE(source) != size) {
       throw ConversionError{PyExc_RuntimeError, " changed size while it was being read"};
     }
-    items = PySequence_Fast_ITEMS(source);
   }
   return values;
 }
