@@ -10,7 +10,7 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
 BINDING ?= nanobind
-PROMPT ?= Explain in two sentences what a KV cache is.
+PROMPT = Explain in two sentences what a KV cache is.
 PYTEST_ARGS ?=
 
 BINDINGS := nanobind pybind
@@ -33,8 +33,9 @@ python_with = PYTHONPATH=$(abspath build/site/$(1))$${PYTHONPATH:+:$$PYTHONPATH}
 # The two bindings share one build folder, so that the core is compiled once.
 .NOTPARALLEL:
 
+run: export prompt := $(value PROMPT)
 run: build-$(BINDING)
-	$(call python_with,$(BINDING)) -m twinllm generate "$(PROMPT)"
+	$(call python_with,$(BINDING)) -m twinllm generate -- "$$prompt"
 
 test: $(BINDINGS:%=test-%) same-tests parity
 

@@ -42,8 +42,8 @@ Object make_callable(const Function& function, std::index_sequence<Named...> /*i
                      const Extras&... extras) {
   const std::string signature = std::string("def ") + function.name + function.signature;
   const auto define = [&](auto callable, auto... kind) {
-    return to_object(nb::cpp_function(callable, kind..., extras..., nb::sig(signature.c_str()),
-                                      function.doc,
+    return to_object(nb::cpp_function(callable, kind..., extras..., nb::name(function.name),
+                                      nb::sig(signature.c_str()), function.doc,
                                       annotation(function.parameters[sizeof...(kind) + Named])...));
   };
   if (function.is_method) {

@@ -46,6 +46,19 @@ struct Description {
   py::detail::function_record** record;
 };
 
+/// pybind11 lets an exception escape, and so aborts, when it has to report an unknown keyword that
+/// is not valid UTF-8.
+struct GuardedDispatcher : py::cpp_function {
+  static PyObject* call(PyObject* self, PyObject* const* args, size_t count, PyObject* keywords) {
+    try {
+      return dispatcher(self, args, count, keywords);
+    } catch (const py::error_already_set&) {
+      set_error(PyExc_TypeError, "incompatible function arguments");
+      return nullptr;
+    }
+  }
+};
+
 template <size_t>
 using ArgumentAt = Argument;
 

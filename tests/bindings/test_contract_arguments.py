@@ -74,8 +74,9 @@ def test_wrong_arguments_are_refused_by_name(routine):
         for wrong, error in wrong_arguments(parameter.type):
             with pytest.raises(error, match=f"^{routine.label.rstrip('=')}: {parameter.name}"):
                 routine.function(*receiver, **{**good, parameter.name: wrong})
-    with pytest.raises(TypeError):
-        routine.function(*receiver, **good, no_such_parameter=1)
+    for unknown in ("no_such_parameter", "\ud800"):
+        with pytest.raises(TypeError):
+            routine.function(*receiver, **good, **{unknown: 1})
     with pytest.raises(TypeError):
         routine.function(*receiver, *[None] * (len(routine.parameters) + 1))
 
@@ -104,7 +105,9 @@ def test_help_shows_signatures(module):
             assert "__reduce__(self) -> " in pydoc.plain(pydoc.render_doc(cls))
 
 
-def test_everything_is_documented():
+def test_everything_is_named_and_documented():
+    for routine in ROUTINES:
+        assert routine.function.__name__ == routine.label.rpartition(".")[2].rstrip("=")
     assert [str(routine) for routine in ROUTINES if not routine.doc] == []
     assert [cls for cls in CLASSES + ENUMS if not cls.__doc__] == []
 

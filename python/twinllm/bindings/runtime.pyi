@@ -83,7 +83,7 @@ class CudaStream:
 
     @property
     def cuda_stream(self) -> int:
-        """The handle, for torch.cuda.ExternalStream. It is valid while this object lives."""
+        """The handle, for torch.cuda.ExternalStream."""
 
     @staticmethod
     def current(tensor: twinllm.protocols.SupportsDLPack) -> CudaStream:

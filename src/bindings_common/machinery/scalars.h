@@ -25,8 +25,9 @@ inline bool read_small_int(PyObject* source, int64_t& value) {
   }
   const auto* number = reinterpret_cast<PyLongObject*>(source);
 #if PY_VERSION_HEX >= 0x030C0000
-  value = PyUnstable_Long_CompactValue(number);
-  return PyUnstable_Long_IsCompact(number) != 0;
+  const bool is_small = PyUnstable_Long_IsCompact(number) != 0;
+  value = is_small ? PyUnstable_Long_CompactValue(number) : 0;
+  return is_small;
 #else
   const Py_ssize_t signed_digits = Py_SIZE(source);
   value = signed_digits * static_cast<int64_t>(number->ob_digit[0]);

@@ -17,14 +17,14 @@ constexpr int64_t kMaxBytes = int64_t{1} << 46;
 /// One allocation, counted while it lives.
 class Memory {
  public:
-  Memory(MemoryType type, CudaStream stream, int64_t bytes)
-      : type_(type), stream_(std::move(stream)), bytes_(bytes) {
+  Memory(MemoryType type, Device device, int64_t bytes)
+      : type_(type), device_(device), bytes_(bytes) {
     // The spare bytes leave room to align, and give an empty buffer an address of its own.
     size_t space = static_cast<size_t>(bytes) + kAlignment;
     if (type == MemoryType::kGpu) {
-      start_ = gpu::allocate(stream_.device(), space);
+      start_ = gpu::allocate(device, space);
     } else if (is_page_locked()) {
-      start_ = gpu::allocate_pinned(stream_.device(), space);
+      start_ = gpu::allocate_pinned(device, space);
     } else {
       start_ = std::calloc(space, 1);  // Pages cost nothing until they are written.
     }
@@ -38,9 +38,9 @@ class Memory {
 
   ~Memory() {
     if (type_ == MemoryType::kGpu) {
-      gpu::free(stream_.device(), start_);
+      gpu::free(device_, start_);
     } else if (is_page_locked()) {
-      gpu::free_pinned(stream_.device(), start_);
+      gpu::free_pinned(device_, start_);
     } else {
       std::free(start_);
     }
@@ -54,12 +54,11 @@ class Memory {
 
  private:
   [[nodiscard]] bool is_page_locked() const {
-    return type_ == MemoryType::kPinned && stream_.device().is_cuda();
+    return type_ == MemoryType::kPinned && device_.is_cuda();
   }
 
   MemoryType type_;
-  /// The buffer's view names this stream, so it must live as long.
-  CudaStream stream_;
+  Device device_;
   int64_t bytes_;
   void* start_ = nullptr;
   void* data_ = nullptr;
@@ -110,7 +109,7 @@ SharedTensor BufferManager::on_device(const Shape& shape, DataType dtype) const 
 
 SharedTensor BufferManager::allocate(MemoryType type, const Shape& shape, DataType dtype) const {
   TensorView view = describe(shape, dtype);
-  auto memory = std::make_shared<Memory>(type, stream_, num_bytes(view));
+  auto memory = std::make_shared<Memory>(type, stream_.device(), num_bytes(view));
   view.data = memory->data();
   if (type == MemoryType::kGpu) {
     view.device = stream_.device();
