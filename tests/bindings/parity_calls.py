@@ -19,6 +19,7 @@ sequence = batch_manager.LlmRequest(1, [1, 2, 3, 4, 5], 2, cache_salt="salt")
 capacity.add_request(sequence)
 capacity.schedule()
 batch = micro.schedule()
+scheduled = batch.sequences[0]
 micro.commit([7])
 cache.get_kv_cache_event_manager().get_latest_events(datetime.timedelta(0))
 
