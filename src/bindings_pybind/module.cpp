@@ -3,7 +3,6 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <bit>
 #include <cstdlib>
 #include <cstring>
 
@@ -49,7 +48,7 @@ Object make_function(PyObject* scope, const Function& function) {
   std::free(std::exchange(record->name, strdup(function.name)));
   record->def->ml_name = record->name;
   std::free(std::exchange(record->signature, strdup(function.signature.c_str())));
-  record->def->ml_meth = std::bit_cast<PyCFunction>(&adapter::GuardedDispatcher::call);
+  record->def->ml_meth = _PyCFunction_CAST(&adapter::GuardedDispatcher::call);
   return adapter::to_object(std::move(callable));
 }
 
