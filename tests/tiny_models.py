@@ -4,9 +4,9 @@ import json
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from twinllm.bindings.testing import ModelSpec
 
 from twinllm import SamplingParams
+from twinllm.bindings.testing import ModelSpec
 from twinllm.models.random_checkpoint import write_checkpoint
 
 SPEC = ModelSpec()

@@ -7,10 +7,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
-from twinllm.bindings.testing import Architecture
 
 from tiny_models import SPEC, prompt_of
 from twinllm.bindings import DataType, kernels
+from twinllm.bindings.testing import Architecture
 from twinllm.models.definition import define_model
 from twinllm.models.random_checkpoint import write_checkpoint, write_config
 from twinllm.models.source import ModelSource

@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import pytest
 import torch
-from twinllm.bindings.testing import Architecture
 
 from tiny_models import SPEC, gathered, greedy, prompt_of, tokens_of, write_model
 from twinllm import LLM, SamplingParams
+from twinllm.bindings.testing import Architecture
 from twinllm.engine import runner
 
 

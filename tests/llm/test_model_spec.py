@@ -1,8 +1,8 @@
 import pytest
-from twinllm.bindings.testing import Architecture, ModelSpec
 
 from tiny_models import greedy, tokens_of
 from twinllm.bindings import DataType, KVCacheType
+from twinllm.bindings.testing import Architecture, ModelSpec
 from twinllm.models.random_checkpoint import llm_options, write_checkpoint
 
 
