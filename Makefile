@@ -70,7 +70,7 @@ lint-python: $(call needs,lint)
 
 # clang-tidy reads the flags of a CPU-only build; each binding's tree needs its own.
 lint-cpp: $(call needs,lint)
-	clang-format --dry-run --Werror $(CPP_FILES)
+	@clang-format --dry-run --Werror $(CPP_FILES)
 	for binding in $(BINDINGS); do \
 	    cmake -S . -B build/lint/$$binding --log-level=WARNING -DBINDING_TYPE=$$binding \
 	        -DCUDA_ARCHITECTURES=none -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
@@ -83,7 +83,7 @@ lint-cpp: $(call needs,lint)
 format: $(call needs,lint)
 	$(python) -m ruff check --fix-only .
 	$(python) -m ruff format .
-	clang-format -i $(CPP_FILES)
+	@clang-format -i $(CPP_FILES)
 
 clean:
 	rm -rf build

@@ -62,6 +62,7 @@ std::vector<int32_t> load_with_stock_caster(PyObject* integers) {
 
 }  // namespace twinllm::bindings::library
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro declares the parameter.
 NB_MODULE(bindings, module) {
   // The classes and their default values are kept until the process ends, on purpose.
   nb::set_leak_warnings(false);
