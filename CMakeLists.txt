@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.28)
 project(twinllm LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 20)
