@@ -37,11 +37,11 @@ def test_the_example_equals_its_model_in_plain_torch(device, monkeypatch, capsys
     ]
 
 
-def test_bench_offload_reports_four_rates(device):
+def test_bench_offload_reports_five_rates(device):
     command = ["bench", "offload", "--device", device, "--blocks", "8", "--block-kib", "16"]
     result = CliRunner().invoke(app, [*command, "--json"])
     assert result.exit_code == 0, result.output
     rates = json.loads(result.output)
-    assert len(rates) == 4
+    assert len(rates) == 5
     assert {"offload_gb_per_s", "restore_gb_per_s"} < set(rates)
     assert "of a plain copy" in CliRunner().invoke(app, command).output

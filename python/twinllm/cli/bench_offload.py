@@ -13,7 +13,7 @@ def bench_offload(
     rounds: Annotated[int, typer.Option(min=1, help="The median is reported.")] = 7,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Time KV blocks moving to pinned host memory and back, beside one plain copy."""
+    """Time scattered KV blocks moving to pinned host memory and back, beside one plain copy."""
     from twinllm.bench.offload import measure_offload
 
     try:
@@ -23,6 +23,7 @@ def bench_offload(
     if as_json:
         print(json.dumps({f"{key}_gb_per_s": round(rate, 2) for key, rate in rates.items()}))
         return
-    for key, baseline in (("offload", "copy_to_host"), ("restore", "copy_to_device")):
+    baselines = {"offload": "copy_to_host", "restore": "copy_to_device", "swap": "copy_to_device"}
+    for key, baseline in baselines.items():
         share = rates[key] / rates[baseline]
-        print(f"{key}  {rates[key]:.1f} GB/s, {share:.0%} of a plain copy's {rates[baseline]:.1f}")
+        print(f"{key:8} {rates[key]:.1f} GB/s, {share:.0%} of a plain copy's {rates[baseline]:.1f}")

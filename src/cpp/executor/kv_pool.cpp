@@ -1,35 +1,33 @@
 #include "executor/kv_pool.h"
 
 #include <limits>
+#include <unordered_set>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "runtime/buffer_manager.h"
 #include "runtime/devices.h"
+#include "runtime/scattered_copy.h"
 
 namespace twinllm {
 namespace {
 
-/// Blocks that are neighbours on both sides, and so move in one copy.
-struct Run {
-  BlockCopy first;
-  int32_t length = 1;
-
-  /// Takes in a copy that adjoins either end. Copies within the device stay apart, since one may
-  /// read what the one before it wrote.
-  bool extend(const BlockCopy& copy) {
-    const int32_t shift = copy.source - first.source;
-    if (copy.kind != first.kind || copy.kind == BlockCopyKind::kDeviceToDevice ||
-        copy.destination - first.destination != shift || (shift != length && shift != -1)) {
-      return false;
+/// The leading copies that go the same way and do not depend on one another.
+std::vector<runtime::BlockMove> independent_moves(std::span<const BlockCopy> copies) {
+  const BlockCopyKind kind = copies.front().kind;
+  const bool within_device = kind == BlockCopyKind::kDeviceToDevice;
+  std::vector<runtime::BlockMove> moves;
+  std::unordered_set<int32_t> touched;
+  for (const BlockCopy& copy : copies) {
+    if (copy.kind != kind || !touched.insert(copy.destination).second ||
+        (within_device && !touched.insert(copy.source).second && !moves.empty())) {
+      break;
     }
-    if (shift == -1) {
-      first = copy;
-    }
-    ++length;
-    return true;
+    moves.push_back({copy.source, copy.destination});
   }
-};
+  return moves;
+}
 
 }  // namespace
 
@@ -78,17 +76,18 @@ void KvPool::copy_blocks(const BlockCopies& copies) {
 }
 
 void KvPool::queue(std::span<const BlockCopy> copies, const runtime::CudaStream& stream) const {
-  const auto address = [&](int32_t block, bool on_host) {
-    return (on_host ? host_ : device_).view.as<std::byte>() + block * block_bytes_;
+  const auto blocks = [&](bool on_host) {
+    return (on_host ? host_ : device_).view.as<std::byte>();
   };
-  for (auto next = copies.begin(); next != copies.end();) {
-    Run run{*next++};
-    while (next != copies.end() && run.extend(*next)) {
-      ++next;
-    }
-    const auto [kind, source, destination] = run.first;
-    stream.copy(address(destination, kind == BlockCopyKind::kDeviceToHost),
-                address(source, kind == BlockCopyKind::kHostToDevice), run.length * block_bytes_);
+  while (!copies.empty()) {
+    const BlockCopyKind kind = copies.front().kind;
+    const std::vector<runtime::BlockMove> moves = independent_moves(copies);
+    runtime::copy_scattered(stream, {.to = blocks(kind == BlockCopyKind::kDeviceToHost),
+                                     .from = blocks(kind == BlockCopyKind::kHostToDevice),
+                                     .block_bytes = block_bytes_,
+                                     .moves = moves,
+                                     .within_device = kind == BlockCopyKind::kDeviceToDevice});
+    copies = copies.subspan(moves.size());
   }
 }
 

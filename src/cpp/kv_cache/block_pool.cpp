@@ -1,5 +1,6 @@
 #include "kv_cache/block_pool.h"
 
+#include <algorithm>
 #include <functional>
 #include <numeric>
 #include <ranges>
@@ -123,6 +124,32 @@ void BlockPool::release(std::span<const NodeId> path, bool keep) {
     enqueue_if_evictable(node);
     if (state.timed) {
       timers_.start(node);
+    }
+  }
+}
+
+void BlockPool::restore(std::span<const NodeId> path) {
+  // Room is made for a group at a time, so that its offloads and its restores each move as one
+  // batch. A group ends early when the host needs the blocks that its restores give back.
+  constexpr size_t kMaxGroup = 64;
+  const LevelBlocks& host = levels_[kHost];
+  const auto has_room = [&] {
+    return !levels_[kDevice].empty.empty() || !host.empty.empty() ||
+           levels_[kDevice].leaves.first().priority < offload_min_priority_ ||
+           (!host.leaves.empty() &&
+            host.leaves.first().priority <= levels_[kDevice].leaves.first().priority);
+  };
+  auto next = std::ranges::partition_point(path, [&](NodeId node) { return is_on_device(node); });
+  std::vector<int32_t> blocks;
+  while (next != path.end()) {
+    const size_t limit = std::min<size_t>(kMaxGroup, path.end() - next);
+    blocks.assign(1, take_block());
+    while (blocks.size() < limit && has_room()) {
+      blocks.push_back(take_block());
+    }
+    for (const int32_t block : blocks) {
+      copy_out(*next, block);
+      move_to_device(*next++, block);
     }
   }
 }

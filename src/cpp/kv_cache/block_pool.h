@@ -52,6 +52,8 @@ class BlockPool {
   void hold(std::span<const NodeId> nodes);
   /// Gives up a path from the root. With `keep` false, what nobody else holds is emptied.
   void release(std::span<const NodeId> path, bool keep);
+  /// Brings back the nodes of a held path that are on the host. Enough blocks must be free.
+  void restore(std::span<const NodeId> path);
   /// Moves a held node from the host into a private block, which has or will get its contents.
   void move_to_device(NodeId node, int32_t block);
   /// Orders a copy of the node's contents, wherever they are, into a device block.

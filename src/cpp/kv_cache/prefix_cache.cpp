@@ -62,12 +62,8 @@ int32_t PrefixCache::acquire(const CacheSequence& sequence, PrefixMatch match, B
   table.num_written = count(table.nodes);
   // The whole path is held first, so that restoring one of its blocks cannot evict another.
   pool_.hold(table.nodes);
+  pool_.restore(table.nodes);
   for (const NodeId node : table.nodes) {
-    if (!pool_.is_on_device(node)) {
-      const int32_t block = pool_.take_block();
-      pool_.copy_out(node, block);
-      pool_.move_to_device(node, block);
-    }
     retain(sequence, table, count(table.blocks));
     table.blocks.push_back(pool_.block(node));
   }
