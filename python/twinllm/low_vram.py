@@ -1,6 +1,7 @@
 """Low-VRAM mode, for development on a small GPU. It is only ever asked for, never detected."""
 
 import os
+from collections.abc import Iterable
 
 VARIABLE = "TWINLLM_DEV_LOW_VRAM"
 BUDGET_BYTES = 4 * 2**30
@@ -19,11 +20,30 @@ def is_low_vram(explicit: bool | None = None) -> bool:
     return meaning
 
 
-def describe(shrunk: list[str]) -> str:
-    """The line that a command prints when it ran in this mode."""
-    return f"Low-VRAM mode ({VARIABLE}): {'; '.join(shrunk) or 'nothing had to shrink'}"
+class LowVramMode:
+    """Whether one run is in the mode, and what has shrunk for it, as in `layers: 32 -> 2`."""
 
+    def __init__(self, explicit: bool | None = None, shrunk: Iterable[str] = ()) -> None:
+        self.is_on = is_low_vram(explicit)
+        self.shrunk = list(shrunk)
 
-def report(is_on: bool, shrunk: list[str]) -> dict[str, object]:
-    """The same for a command's JSON. Each entry of `shrunk` reads like `layers: 32 -> 2`."""
-    return {"low_vram": is_on, "shrunk": shrunk}
+    def at_most(self, name: str, value: int, most: int) -> int:
+        """`value`, which the mode lowers to `most`."""
+        if not self.is_on or value <= most:
+            return value
+        self.note(name, value, most)
+        return most
+
+    def note(self, name: str, before: object, after: object) -> None:
+        if (change := f"{name}: {before} -> {after}") not in self.shrunk:
+            self.shrunk.append(change)
+
+    def announce(self) -> None:
+        """Prints one line if the mode is on."""
+        if self.is_on:
+            changes = "; ".join(self.shrunk) or "nothing had to shrink"
+            print(f"Low-VRAM mode ({VARIABLE}): {changes}", flush=True)
+
+    def report(self) -> dict[str, object]:
+        """The same for a command's JSON."""
+        return {"low_vram": self.is_on, "shrunk": list(self.shrunk)}

@@ -42,6 +42,9 @@ class EngineArgs:
         str, "auto", "bfloat16, float16 or float32. auto is the checkpoint's."
     )
     seed: int | None = _option(int, None, "Makes requests without a seed repeatable.")
+    low_vram: bool | None = _option(
+        bool, None, "Lean defaults for a small GPU. By default TWINLLM_DEV_LOW_VRAM decides."
+    )
 
     max_model_len: int | None = _option(
         int, None, "The most tokens in a sequence, prompt and output together."
@@ -57,11 +60,13 @@ class EngineArgs:
     )
     iter_stats_max_iterations: int = _option(int, 1000, "The most unread step statistics kept.")
 
-    gpu_memory_utilization: float = _option(
-        float, 0.9, "The share of the GPU's memory for weights, graphs, workspaces and KV pool."
+    gpu_memory_utilization: float | None = _option(
+        float, None, "The share of the GPU for weights, graphs, workspaces and KV pool: 0.9."
     )
     num_kv_blocks: int | None = _option(int, None, "The size of the KV pool, in blocks.")
-    block_size: int = _option(int, 32, "Tokens in a block of a paged cache.")
+    block_size: int | None = _option(
+        int, None, "Tokens in a block of a paged cache: 16 on a GPU, 32 on a CPU."
+    )
     kv_cache_type: str | KVCacheType = _option(str, "paged", "paged, continuous or disabled.")
     enable_prefix_caching: bool = _option(bool, True, "Reuse the KV of earlier prompts.")
     enable_partial_reuse: bool = _option(bool, True, "Reuse the matching start of a block too.")
@@ -87,7 +92,9 @@ class EngineArgs:
         """Checks the options that never reach the core."""
         _check_choice("load_format", self.load_format, ("auto", "safetensors", "dummy"))
         _check_choice("generation_config", self.generation_config, ("auto", "vllm"))
-        if not 0 < self.gpu_memory_utilization <= 1:
+        if not isinstance(self.low_vram, bool | None):
+            raise TypeError(f"low_vram must be True, False or None, not {self.low_vram!r}")
+        if self.gpu_memory_utilization is not None and not 0 < self.gpu_memory_utilization <= 1:
             raise ValueError(
                 f"gpu_memory_utilization must be in (0, 1], not {self.gpu_memory_utilization}"
             )

@@ -14,13 +14,17 @@ from twinllm.bindings.executor import (
     KvCacheConfig,
     SchedulerConfig,
 )
+from twinllm.engine import lean
 from twinllm.engine.args import EngineArgs
+from twinllm.low_vram import LowVramMode
 from twinllm.models.data_types import DATA_TYPES
 from twinllm.models.definition import ModelShape
 
 _Member = TypeVar("_Member", bound=Enum)
 DEFAULT_NUM_SEQS = 256
 _LARGE_GPU_BYTES = 32 * 2**30
+_DEFAULT_BLOCK_SIZES = {"cuda": 16, "cpu": 32}
+_DEFAULT_GPU_SHARE = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,24 +35,33 @@ class EngineConfig:
     shape: ModelShape
     model: ModelConfig
     executor: ExecutorConfig
+    block_size: int
+    gpu_memory_utilization: float
+    max_kv_blocks: int | None  # Bounds a pool whose size is left to the engine.
+    low_vram: LowVramMode
 
     @classmethod
     def settle(
         cls, args: EngineArgs, shape: ModelShape, device: torch.device, dtype: torch.dtype
     ) -> Self:
+        model, mode = _model_config(args, shape, dtype), LowVramMode(args.low_vram)
+        block_size = args.block_size or _DEFAULT_BLOCK_SIZES[device.type]
+        if model.kv_cache_type == KVCacheType.CONTINUOUS:
+            block_size = model.max_seq_len
+        step_limits = _step_limits(args, model, device, mode)
+        cache = lean.lean_cache(args, model, block_size, mode)
         return cls(
             args=args,
             device=device,
             dtype=dtype,
             shape=shape,
-            model=_model_config(args, shape, dtype),
-            executor=_executor_config(args, device),
+            model=model,
+            executor=_executor_config(args, *step_limits, cache.host_bytes),
+            block_size=block_size,
+            gpu_memory_utilization=args.gpu_memory_utilization or _DEFAULT_GPU_SHARE,
+            max_kv_blocks=cache.max_blocks,
+            low_vram=mode,
         )
-
-    @property
-    def block_size(self) -> int:
-        is_continuous = self.model.kv_cache_type == KVCacheType.CONTINUOUS
-        return self.model.max_seq_len if is_continuous else self.args.block_size
 
 
 def _model_config(args: EngineArgs, shape: ModelShape, dtype: torch.dtype) -> ModelConfig:
@@ -71,12 +84,25 @@ def _model_config(args: EngineArgs, shape: ModelShape, dtype: torch.dtype) -> Mo
     )
 
 
-def _executor_config(args: EngineArgs, device: torch.device) -> ExecutorConfig:
+def _step_limits(
+    args: EngineArgs, model: ModelConfig, device: torch.device, mode: LowVramMode
+) -> tuple[int, int]:
+    """The most sequences and the most tokens in a step."""
     tokens, sequences = args.max_num_batched_tokens, args.max_num_seqs
     if tokens is None:
         tokens = max(_default_step_tokens(device), sequences or 0)
+        # Without a cache a sequence cannot be chunked, so shorter steps would refuse prompts.
+        if model.kv_cache_type != KVCacheType.DISABLED:
+            most = max(lean.STEP_TOKENS, sequences or 0)
+            tokens = mode.at_most("max_num_batched_tokens", tokens, most)
     if sequences is None:
-        sequences = min(DEFAULT_NUM_SEQS, tokens)
+        sequences = mode.at_most("max_num_seqs", min(DEFAULT_NUM_SEQS, tokens), lean.NUM_SEQS)
+    return sequences, tokens
+
+
+def _executor_config(
+    args: EngineArgs, sequences: int, tokens: int, default_host_bytes: int
+) -> ExecutorConfig:
     return ExecutorConfig(
         max_batch_size=sequences,
         max_num_tokens=tokens,
@@ -91,7 +117,7 @@ def _executor_config(args: EngineArgs, device: torch.device) -> ExecutorConfig:
             enable_block_reuse=args.enable_prefix_caching,
             enable_partial_reuse=args.enable_partial_reuse,
             copy_on_partial_reuse=args.copy_on_partial_reuse,
-            host_cache_size=args.host_cache_size or 0,
+            host_cache_size=args.host_cache_size or default_host_bytes,
             secondary_offload_min_priority=args.secondary_offload_min_priority,
             event_buffer_max_size=args.event_buffer_max_size,
         ),

@@ -7,6 +7,7 @@ import torch
 
 from twinllm.bindings import KVCacheType
 from twinllm.engine.config import EngineConfig
+from twinllm.engine.shortage import ShortageError, free_bytes, in_units
 
 _MIB = 2**20
 # About what a CUDA context takes on the largest GPUs. More than this in use belongs to others.
@@ -26,10 +27,13 @@ def allocate_pool(config: EngineConfig, num_blocks: int) -> torch.Tensor:
         return torch.empty(
             num_blocks, *_block_shape(config), dtype=config.dtype, device=config.device
         )
-    except RuntimeError as error:
-        raise MemoryError(
-            f"a pool of {num_blocks} KV blocks needs {_in_gib(num_blocks * _block_bytes(config))}, "
-            f"which {config.device} cannot give; lower num_kv_blocks ({error})"
+    except RuntimeError:
+        raise ShortageError(
+            config,
+            f"for a pool of {num_blocks} KV blocks",
+            in_units(num_blocks * _block_bytes(config)),
+            free_bytes(config.device),
+            "Lower num_kv_blocks",
         ) from None
 
 
@@ -56,7 +60,7 @@ class GpuBudget:
         self._config = config
         self._free_at_start, total = torch.cuda.mem_get_info(config.device)
         context = min(total - self._free_at_start, _CONTEXT_BYTES)
-        granted = int(total * config.args.gpu_memory_utilization) - context
+        granted = int(total * config.gpu_memory_utilization) - context
         self._bytes = min(granted, self._free_at_start)
 
     def blocks_that_fit(self, still_needed: int) -> int:
@@ -65,22 +69,24 @@ class GpuBudget:
         needed = taken + still_needed + _SLACK_BYTES
         blocks = _useful_blocks(self._config, self._bytes - needed)
         if blocks < 1:
-            raise self.shortage(f"{_in_gib(needed + _block_bytes(self._config))} are needed")
+            raise ShortageError(
+                self._config,
+                "to start",
+                in_units(needed + _block_bytes(self._config)),
+                self._free_at_start,
+                f"gpu_memory_utilization={self._config.gpu_memory_utilization} allows "
+                f"{in_units(max(self._bytes, 0))} of that; raise it, or lower "
+                "max_num_batched_tokens",
+            )
         return blocks
-
-    def shortage(self, need: str) -> MemoryError:
-        return MemoryError(
-            f"not enough GPU memory to start: {need}; {_in_gib(self._free_at_start)} were free, "
-            f"and gpu_memory_utilization={self._config.args.gpu_memory_utilization} allows "
-            f"{_in_gib(max(self._bytes, 0))}. Raise it, or lower max_num_batched_tokens"
-        )
 
 
 def _useful_blocks(config: EngineConfig, pool_bytes: int) -> int:
     """As many as fit, up to what the running requests can fill and as much again of cache."""
     running = config.executor.max_batch_size * _blocks_per_context(config)
     cached = max(running, _MIN_CACHED_TOKENS // config.block_size)
-    return min(pool_bytes // _block_bytes(config), running + cached, _MAX_BLOCKS)
+    most = min(config.max_kv_blocks or _MAX_BLOCKS, _MAX_BLOCKS)
+    return min(pool_bytes // _block_bytes(config), running + cached, most)
 
 
 def _blocks_per_context(config: EngineConfig) -> int:
@@ -94,7 +100,3 @@ def _block_shape(config: EngineConfig) -> tuple[int, ...]:
 
 def _block_bytes(config: EngineConfig) -> int:
     return math.prod(_block_shape(config)) * config.dtype.itemsize
-
-
-def _in_gib(size: int) -> str:
-    return f"{size / 2**30:.2f} GiB"

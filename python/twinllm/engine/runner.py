@@ -10,10 +10,14 @@ from twinllm.engine import graphs
 from twinllm.engine.config import EngineConfig
 from twinllm.engine.pool import GpuBudget, allocate_pool, blocks_for_cpu, scoring_bytes
 from twinllm.engine.progress import progress
+from twinllm.engine.shortage import explaining_shortage, free_bytes
 from twinllm.models.definition import ModelDefinition
 from twinllm.models.model import Model
 
 LogitsHook = Callable[[torch.Tensor, Sequence[LogitsRow]], None]
+
+_SMALLER_STEPS = "Lower max_num_batched_tokens or max_num_seqs"
+_SMALLER_POOL = "Lower gpu_memory_utilization, num_kv_blocks or max_num_batched_tokens"
 
 
 class Runner:
@@ -35,9 +39,10 @@ class Runner:
 
     def run(self, process_logits: LogitsHook) -> None:
         """Steps until the executor stops. Steps that have a graph never come back to Python."""
-        while (step := self.executor.next_step()) is not None:
-            self._run_eagerly(step, process_logits)
-            self.executor.finish_step(step)
+        with explaining_shortage(self._config, "for a step", _SMALLER_POOL):
+            while (step := self.executor.next_step()) is not None:
+                self._run_eagerly(step, process_logits)
+                self.executor.finish_step(step)
 
     def _run_eagerly(self, step: Step, process_logits: LogitsHook | None = None) -> None:
         logits = self._model(step, self._kv_caches)
@@ -47,10 +52,24 @@ class Runner:
 
     def _load(self, definition: ModelDefinition) -> Model:
         config = self._config
-        with progress("Loading weights", config.model.num_layers, "layer") as advance:
+        layers, free = config.model.num_layers, free_bytes(config.device)
+        taken: list[int] = []  # After each layer.
+
+        def whole() -> int:
+            """The layers that are missing are taken to be like those that are loaded."""
+            if len(taken) < 2:
+                return 0
+            return taken[0] + (taken[-1] - taken[0]) * (layers - 1) // (len(taken) - 1)
+
+        advice = "Use a smaller model, or a 16-bit dtype in place of float32"
+        with (
+            explaining_shortage(config, "to load the weights", advice, whole),
+            progress("Loading weights", layers, "layer") as advance,
+        ):
 
             def on_layer() -> None:
                 self._check_stop()
+                taken.append(free - free_bytes(config.device))
                 advance()
 
             return definition.load(config.dtype, config.device, config.model.max_seq_len, on_layer)
@@ -62,21 +81,19 @@ class Runner:
 
     def _start_on_gpu(self, definition: ModelDefinition) -> None:
         config = self._config
-        torch.cuda.set_device(config.device)
-        with graphs.EXCLUSIVE:
+        with graphs.EXCLUSIVE, explaining_shortage(config, "to start", _SMALLER_STEPS):
+            torch.cuda.set_device(config.device)
             torch.cuda.set_stream(graphs.claim_stream(self))
             torch.cuda.empty_cache()
             budget = GpuBudget(config)
-            try:
-                self._model = self._load(definition)
-                num_blocks = self._rehearse(budget)
-                self._attach_pool(num_blocks, config.executor)
-                if not config.args.enforce_eager:
+            self._model = self._load(definition)
+            self._attach_pool(self._rehearse(budget), config.executor)
+            if not config.args.enforce_eager:
+                advice = f"{_SMALLER_POOL}, or set enforce_eager"
+                with explaining_shortage(config, "to capture CUDA graphs", advice):
                     self._graphs = graphs.capture(
                         self.executor, self._run_eagerly, self._check_stop
                     )
-            except torch.OutOfMemoryError as error:
-                raise budget.shortage(str(error).partition(". GPU ")[0]) from None
 
     def _rehearse(self, budget: GpuBudget) -> int:
         """Runs the largest steps on a pool of one block, and returns the size of the real pool.
