@@ -18,7 +18,7 @@ CPP_LAYERS = {
     "batch_manager": ["kv_cache"],
     "executor": ["batch_manager", "runtime"],
     "moe": ["runtime"],
-    "userbuffers": ["runtime"],
+    "userbuffers": ["kernels"],
 }
 PYTHON_LAYERS = {
     "bindings": [],
@@ -26,7 +26,8 @@ PYTHON_LAYERS = {
     "autotune": [],
     "models": ["bindings"],
     "engine": ["models"],
-    "llm": ["engine"],
+    "ranks": ["engine"],
+    "llm": ["ranks"],
     "server": ["llm"],
     "bench": ["llm"],
     "cli": ["server", "bench", "parity", "autotune"],

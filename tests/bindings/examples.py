@@ -10,7 +10,17 @@ from types import NoneType
 import numpy as np
 from surface import VALUES, Integers, alternatives, constructor, fields
 
-from twinllm.bindings import ModelConfig, Tensor, _probes, batch_manager, executor, kernels, runtime
+from twinllm.bindings import (
+    ModelConfig,
+    Tensor,
+    WorldConfig,
+    _probes,
+    batch_manager,
+    executor,
+    kernels,
+    runtime,
+    userbuffers,
+)
 from twinllm.protocols import SupportsDLPack
 
 SIMPLE = {
@@ -59,6 +69,10 @@ def make_step():
     return engine.next_step()
 
 
+def make_user_buffers():
+    return userbuffers.UserBuffersManager(WorldConfig(), 1024)
+
+
 # The classes that cannot be made from the first candidates for their required parameters.
 FACTORIES = {
     Tensor: lambda: _probes.echo_tensor(np.zeros(2, np.float32)),
@@ -76,6 +90,8 @@ FACTORIES = {
     ),
     kernels.SamplingPlan: lambda: kernels.SamplingPlan(np.zeros((1, 8), np.float32), [None]),
     runtime.MemoryCounters: runtime.MemoryCounters.instance,
+    userbuffers.UBBuffer: lambda: make_user_buffers().allocate_userbuffers(16),
+    userbuffers.UserBuffersManager: make_user_buffers,
 }
 
 

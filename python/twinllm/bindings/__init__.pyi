@@ -9,6 +9,7 @@ from twinllm.bindings import executor as executor
 from twinllm.bindings import kernels as kernels
 from twinllm.bindings import runtime as runtime
 from twinllm.bindings import testing as testing
+from twinllm.bindings import userbuffers as userbuffers
 
 class DataType(enum.Enum):
     """The type of a tensor's items."""

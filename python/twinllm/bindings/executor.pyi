@@ -112,6 +112,13 @@ class Executor:
         """Runs the loop on this thread, without the GIL, until a step needs the model. Returns None
         once the executor has stopped, or has no work after `timeout`."""
 
+    def replay_step(
+        self,
+        description: twinllm.protocols.Integers,
+    ) -> Step:
+        """Takes the place of next_step on every rank but 0, given that rank's `step.description`.
+        The input ids are zeros, and nothing is to be sampled."""
+
     def shutdown(self) -> None:
         """Drops all requests and frees the memory. Waiting and later calls raise."""
 
@@ -127,6 +134,7 @@ class ExecutorConfig:
         overlap_depth: int | None = None,
         pad_steps: bool = False,
         iter_stats_max_iterations: int = 1000,
+        world_config: twinllm.bindings.WorldConfig = ...,
     ) -> None: ...
 
     def __eq__(self, other: object) -> bool:
@@ -191,6 +199,14 @@ class ExecutorConfig:
 
     @scheduler_config.setter
     def scheduler_config(self, value: SchedulerConfig) -> None: ...
+
+    @property
+    def world_config(self) -> twinllm.bindings.WorldConfig:
+        """With several ranks, rank 0 schedules and describes each step, and the others replay
+        it."""
+
+    @world_config.setter
+    def world_config(self, value: twinllm.bindings.WorldConfig) -> None: ...
 
 class FinishReason(enum.Enum):
     """Why a sample ended."""
@@ -1431,6 +1447,14 @@ class Step:
     @property
     def bucket(self) -> StepBucket:
         """The step's size."""
+
+    @property
+    def description(self) -> twinllm.bindings.Tensor:
+        """int32 on the host: on rank 0 of several, what the others give to replay_step."""
+
+    @property
+    def has_graph(self) -> bool:
+        """Only with several ranks: finish_step launches a graph, so run no model."""
 
     @property
     def input_ids(self) -> twinllm.bindings.Tensor:

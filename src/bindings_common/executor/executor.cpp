@@ -66,7 +66,10 @@ void bind_config(Module& m) {
       .field("pad_steps", &Config::pad_steps,
              "Pads steps to a few sizes, for a model that is compiled for fixed shapes.")
       .field("iter_stats_max_iterations", &Config::iter_stats_max_iterations,
-             "The statistics of this many steps are kept between two reads.");
+             "The statistics of this many steps are kept between two reads.")
+      .field("world_config", &Config::world_config,
+             "With several ranks, rank 0 schedules and describes each step, and the others replay "
+             "it.");
 }
 
 void bind_requests(HandleClass<Executor>& executor) {
@@ -120,6 +123,14 @@ void bind_steps(HandleClass<Executor>& executor) {
               "Runs the loop on this thread, without the GIL, until a step needs the model. "
               "Returns None once the executor has stopped, or has no work after `timeout`.",
               {arg("timeout", std::nullopt)})
+      .method("replay_step",
+              [](Executor& self, const std::vector<int32_t>& description) {
+                const GilRelease unlocked;
+                return self.replay_step(description);
+              },
+              "Takes the place of next_step on every rank but 0, given that rank's "
+              "`step.description`. The input ids are zeros, and nothing is to be sampled.",
+              {"description"})
       .method("finish_step", &Executor::finish_step,
               "Says that the step's work, kernels.sample included, is on the executor's stream.",
               {"step"})

@@ -11,6 +11,11 @@ auto current(const Step& self) {
   return self.*Member;
 }
 
+SharedTensor description(const Step& self) {
+  auto words = std::make_shared<std::vector<int32_t>>(self.description);
+  return {TensorView::contiguous(words->data(), DataType::kInt32, {}, {std::ssize(*words)}), words};
+}
+
 void bind(Module& m) {
   ValueClass<StepBucket>(m, "StepBucket", "The size of a step, padding included.")
       .field("num_tokens", &StepBucket::num_tokens, "The length of `input_ids`.")
@@ -36,7 +41,11 @@ void bind(Module& m) {
       .property("attention", current<&Step::attention>, "The plan for the attention kernels.")
       .property("sampling", current<&Step::sampling>, "The plan for kernels.sample.")
       .property("rows_to_process", &Step::rows_to_process,
-                "The rows of logits to edit in place before sampling.");
+                "The rows of logits to edit in place before sampling.")
+      .property("description", description,
+                "int32 on the host: on rank 0 of several, what the others give to replay_step.")
+      .property("has_graph", &Step::has_graph,
+                "Only with several ranks: finish_step launches a graph, so run no model.");
 }
 
 const Registration kRegistration("executor", bind);

@@ -14,6 +14,7 @@ namespace twinllm {
 struct Executor::State {
   State(const ModelConfig& model, const ExecutorConfig& config, const SharedTensor& kv_pool)
       : vocab_size(model.vocab_size),
+        rank(config.world_config.rank),
         cache(std::make_shared<KVCacheManager>(cache_shape(model, config, kv_pool.view),
                                                config.kv_cache_config)),
         channels(config.iter_stats_max_iterations),
@@ -36,7 +37,12 @@ struct Executor::State {
     return lock;
   }
 
+  void require_scheduling_rank() const {
+    require_state(rank == 0, "rank ", rank, " only replays steps; requests go to rank 0");
+  }
+
   int32_t vocab_size;
+  int32_t rank;
   /// Outside the loop, only its thread-safe methods are called.
   std::shared_ptr<KVCacheManager> cache;
   Channels channels;
@@ -71,6 +77,7 @@ Executor::State& Executor::state() const {
 
 std::vector<uint64_t> Executor::enqueue_requests(std::span<const Request> requests) {
   State& self = state();
+  self.require_scheduling_rank();
   self.channels.outbox.require_running();
   std::vector<uint64_t> ids;
   std::vector<std::unique_ptr<Job>> jobs;
@@ -90,7 +97,7 @@ std::vector<uint64_t> Executor::enqueue_requests(std::span<const Request> reques
 }
 
 bool Executor::can_enqueue_requests() const {
-  return !is_forked() && !state_->channels.outbox.is_closed();
+  return !is_forked() && state_->rank == 0 && !state_->channels.outbox.is_closed();
 }
 
 void Executor::cancel_request(uint64_t id, std::optional<int32_t> sample, bool discard) {
@@ -147,6 +154,7 @@ void Executor::fail_on_error(std::unique_lock<std::mutex>& lock, const Action& a
 
 LoopExit Executor::next_step(Clock::time_point idle_deadline, std::chrono::nanoseconds slice) {
   State& self = state();
+  self.require_scheduling_rank();
   LoopExit exit;
   if (std::unique_lock lock = self.borrow_loop()) {
     self.loop->require_no_open_step();
@@ -157,6 +165,17 @@ LoopExit Executor::next_step(Clock::time_point idle_deadline, std::chrono::nanos
     return {};
   }
   return exit;
+}
+
+std::shared_ptr<Step> Executor::replay_step(std::span<const int32_t> description) {
+  State& self = state();
+  require_state(self.rank != 0, "rank 0 schedules its own steps; call next_step");
+  std::unique_lock lock = self.require_loop();
+  self.loop->require_no_open_step();
+  const StepDescription checked = self.loop->read_description(description);
+  std::shared_ptr<Step> step;
+  fail_on_error(lock, [&] { step = self.loop->replay(checked); });
+  return step;
 }
 
 void Executor::finish_step(const Step& step) {

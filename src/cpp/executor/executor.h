@@ -50,6 +50,8 @@ class Executor {
   /// `idle_deadline`, or `slice` has passed.
   LoopExit next_step(std::chrono::steady_clock::time_point idle_deadline,
                      std::chrono::nanoseconds slice);
+  /// Takes the place of `next_step` on every rank but 0, whose `Step::description` it is given.
+  std::shared_ptr<Step> replay_step(std::span<const int32_t> description);
   /// The step's work, sampling included, is queued. Does nothing once the executor has stopped.
   void finish_step(const Step& step);
 

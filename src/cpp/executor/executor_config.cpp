@@ -24,6 +24,7 @@ void ExecutorConfig::validate() const {
           iter_stats_max_iterations);
   scheduler_config.validate();
   kv_cache_config.validate();
+  world_config.validate();
 }
 
 }  // namespace twinllm

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "base/world_config.h"
 #include "batch_manager/scheduler_config.h"
 #include "kv_cache/kv_cache_config.h"
 
@@ -23,6 +24,8 @@ struct ExecutorConfig {
   bool pad_steps = false;
   /// The statistics of this many steps are kept between two reads.
   int32_t iter_stats_max_iterations = 1000;
+  /// With several ranks, rank 0 schedules and describes each step, and the others replay it.
+  WorldConfig world_config;
 
   bool operator==(const ExecutorConfig&) const = default;
   void validate() const;

@@ -32,6 +32,10 @@ struct Step {
   AttentionPlan attention;
   SamplingPlan sampling;
   std::vector<LogitsRow> rows_to_process;
+  /// On rank 0 of several: the words of the `StepDescription` that the others must replay.
+  std::vector<int32_t> description;
+  /// Several ranks are handed every step. Finishing one that has a graph launches it.
+  bool has_graph = false;
 
   void require_current() const {
     require_state(!attention.lease.expired(), "this step is over, and its memory serves another");

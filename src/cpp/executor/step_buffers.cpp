@@ -76,13 +76,23 @@ StepBuffers::StepBuffers(const AttentionShape& shape, int32_t vocab_size, const 
 
 StepBucket StepBuffers::analyze(const ScheduledBatch& batch, const LogitRows& rows) {
   batch_ = &batch;
-  rows_ = &rows;
   sequences_.clear();
   for (const ScheduledSequence& sequence : batch.sequences) {
     sequences_.push_back({.query_len = sequence.num_tokens,
                           .kv_len = sequence.position + sequence.num_tokens,
                           .blocks = sequence.request->blocks()});
   }
+  return measure(rows);
+}
+
+StepBucket StepBuffers::analyze(std::span<const SequenceBlocks> sequences, const LogitRows& rows) {
+  batch_ = nullptr;
+  sequences_.assign(sequences.begin(), sequences.end());
+  return measure(rows);
+}
+
+StepBucket StepBuffers::measure(const LogitRows& rows) {
+  rows_ = &rows;
   num_list_words_ = SamplingPlanner::num_words(rows.sampling, 0);
   const Bucket size = attention_.analyze(sequences_);
   return {size.num_tokens, size.num_sequences, static_cast<int32_t>(rows.tokens.size()),
@@ -103,11 +113,7 @@ std::span<const SampledToken> StepBuffers::write(const StepBucket& bucket) {
   return results;
 }
 
-int64_t StepBuffers::write_inputs(const StepBucket& bucket, std::span<int32_t> words) {
-  const InputLayout layout(bucket);
-  std::ranges::fill(words.first(layout.attention), 0);
-  int32_t* ids = words.data();
-  int32_t* positions = words.data() + layout.positions;
+void StepBuffers::write_ids(int32_t* ids) const {
   for (const ScheduledSequence& sequence : batch_->sequences) {
     const LlmRequest& request = *sequence.request;
     if (sequence.position < request.num_tokens()) {
@@ -115,9 +121,20 @@ int64_t StepBuffers::write_inputs(const StepBucket& bucket, std::span<int32_t> w
     } else {
       *ids = runtime::token_in_flight(request.seq_slot());
     }
-    std::iota(positions, positions + sequence.num_tokens, sequence.position);
     ids += sequence.num_tokens;
-    positions += sequence.num_tokens;
+  }
+}
+
+int64_t StepBuffers::write_inputs(const StepBucket& bucket, std::span<int32_t> words) {
+  const InputLayout layout(bucket);
+  std::ranges::fill(words.first(layout.attention), 0);
+  if (batch_ != nullptr) {
+    write_ids(words.data());
+  }
+  int32_t* positions = words.data() + layout.positions;
+  for (const SequenceBlocks& sequence : sequences_) {
+    std::iota(positions, positions + sequence.query_len, sequence.kv_len - sequence.query_len);
+    positions += sequence.query_len;
   }
   std::ranges::copy(rows_->tokens, words.data() + layout.logit_rows);
   return layout.attention + attention_.write(bucket.attention(), words.subspan(layout.attention));
@@ -170,7 +187,8 @@ std::shared_ptr<Step> StepBuffers::view(const StepBucket& bucket) {
            .attention = attention_.view(bucket.attention(), device, words + layout.attention,
                                         bytes_of(memory.attention_workspace)),
            .sampling = sampling_.view(bucket.num_logit_rows, device, sampling),
-           .rows_to_process = {}});
+           .rows_to_process = {},
+           .description = {}});
   memory.lease = std::make_shared<char>();
   step->attention.owner = step->sampling.owner = memory_;
   step->attention.lease = step->sampling.lease = memory.lease;

@@ -42,6 +42,10 @@ class StepBuffers {
 
   /// Returns the step's exact size. The arguments must not change until `write`.
   StepBucket analyze(const ScheduledBatch& batch, const LogitRows& rows);
+  /// The same for a step that another rank scheduled. Its input ids are zeros.
+  StepBucket analyze(std::span<const SequenceBlocks> sequences, const LogitRows& rows);
+  /// Those of the analyzed step.
+  [[nodiscard]] const std::vector<SequenceBlocks>& sequences() const { return sequences_; }
   /// False if the analyzed step has more penalties and biases than the fixed layout has room for.
   [[nodiscard]] bool fits_graph() const { return num_list_words_ <= max_list_words_; }
   /// Returns where the sampler will leave its results, which have a token of -1 until it has.
@@ -57,6 +61,8 @@ class StepBuffers {
  private:
   struct Memory;
 
+  StepBucket measure(const LogitRows& rows);
+  void write_ids(int32_t* ids) const;
   int64_t write_inputs(const StepBucket& bucket, std::span<int32_t> words);
   int64_t write_sampling(const StepBucket& bucket, int32_t first_result);
 
@@ -67,6 +73,7 @@ class StepBuffers {
   int64_t max_list_words_;
   std::shared_ptr<Memory> memory_;
 
+  /// Null for a step that another rank scheduled.
   const ScheduledBatch* batch_ = nullptr;
   const LogitRows* rows_ = nullptr;
   std::vector<SequenceBlocks> sequences_;

@@ -48,13 +48,15 @@ StepLoop::StepLoop(const ModelConfig& model, const ExecutorConfig& config,
       vocab_size_(model.vocab_size),
       depth_(config.overlap_depth.value_or(kv_pool.view.device.is_cuda() ? 2 : 1)),
       pad_steps_(config.pad_steps),
+      has_other_ranks_(config.world_config.is_tensor_parallel()),
+      pool_shape_(describe_pool(model, kv_pool.view)),
       largest_(largest_step(config, cache->shape())),
       capacity_(std::make_shared<CapacityScheduler>(
           cache, config.scheduler_config.capacity_scheduler_policy)),
       micro_batch_(capacity_, largest_.num_tokens, config.scheduler_config.context_chunking_policy),
       jobs_(capacity_),
       pool_(kv_pool, cache->num_host_blocks()),
-      buffers_(describe_pool(model, kv_pool.view), vocab_size_, largest_, pool_.stream()),
+      buffers_(pool_shape_, vocab_size_, largest_, pool_.stream()),
       flights_{Flight(kv_pool.view.device), Flight(kv_pool.view.device)} {
   for (const StepBucket& bucket : list_buckets(largest_.num_sequences, largest_.num_tokens)) {
     graphs_.push_back({.bucket = bucket});
@@ -106,13 +108,17 @@ bool StepLoop::launch_next() {
   const StepBucket size = buffers_.analyze(batch, step.rows);
   const Graph graph = choose_graph(size, step.processes_logits || !buffers_.fits_graph());
   step.results = buffers_.write(graph.bucket);
-  if (graph.handle != nullptr) {
+  if (graph.handle != nullptr && !has_other_ranks_) {
     pool_.stream().launch_graph(graph.handle);
     pool_.stream().record(step.done);
   } else {
-    buffers_.upload(graph.bucket, pool_.stream());
-    open_step_ = buffers_.view(graph.bucket);
+    open_step(graph);
     open_step_->rows_to_process = std::exchange(step.rows_to_process, {});
+  }
+  if (has_other_ranks_) {
+    open_step_->description =
+        StepDescription{graph.bucket, batch.copies, step.rows.tokens, buffers_.sequences()}
+            .to_words();
   }
   step.stats.iter = num_planned_++;
   step.stats.num_gen_requests = batch.num_generation_requests;
@@ -122,6 +128,34 @@ bool StepLoop::launch_next() {
   step.stats.num_paused_requests = std::exchange(num_paused_, 0);
   step.stats.used_graph = graph.handle != nullptr;
   return true;
+}
+
+void StepLoop::open_step(const Graph& graph) {
+  if (graph.handle == nullptr) {
+    buffers_.upload(graph.bucket, pool_.stream());
+  }
+  open_step_ = buffers_.view(graph.bucket);
+  open_step_->has_graph = graph.handle != nullptr;
+}
+
+StepDescription StepLoop::read_description(std::span<const int32_t> words) const {
+  StepDescription description = StepDescription::from_words(words);
+  description.check(pool_shape_, capacity_->cache()->num_host_blocks(), largest_);
+  return description;
+}
+
+std::shared_ptr<Step> StepLoop::replay(const StepDescription& description) {
+  if (num_planned_ - num_committed_ == std::ssize(flights_)) {
+    flight(num_committed_++).done.synchronize();
+  }
+  LogitRows& rows = flight(num_planned_++).rows;
+  rows.tokens = description.logit_rows;
+  pool_.copy_blocks(description.copies);
+  buffers_.analyze(description.sequences, rows);
+  buffers_.write(description.bucket);
+  const auto graph = std::ranges::find(graphs_, description.bucket, &Graph::bucket);
+  open_step(graph != graphs_.end() ? *graph : Graph{.bucket = description.bucket});
+  return open_step_;
 }
 
 std::shared_ptr<ScheduledBatch> StepLoop::schedule() {
@@ -186,6 +220,10 @@ void StepLoop::require_no_open_step() const {
 }
 
 void StepLoop::finish_step() {
+  if (open_step_->has_graph) {
+    pool_.stream().launch_graph(
+        std::ranges::find(graphs_, open_step_->bucket, &Graph::bucket)->handle);
+  }
   pool_.stream().record(flight(num_planned_ - 1).done);
   open_step_.reset();
   buffers_.end_lease();

@@ -14,6 +14,7 @@
 #include "executor/kv_pool.h"
 #include "executor/outbox.h"
 #include "executor/step_buffers.h"
+#include "executor/step_description.h"
 
 namespace twinllm {
 
@@ -35,7 +36,11 @@ class StepLoop {
   /// Runs until a step has no graph, the inbox says stop, there is no work at or after
   /// `idle_deadline`, or `slice_end` has passed.
   LoopExit run(Clock::time_point idle_deadline, Clock::time_point slice_end);
-  /// Refuses anything but the step that `run` returned last.
+  /// Refuses words that do not describe a step that this rank can replay.
+  [[nodiscard]] StepDescription read_description(std::span<const int32_t> words) const;
+  /// Opens the step that rank 0 has described. It takes the place of `run` on the other ranks.
+  std::shared_ptr<Step> replay(const StepDescription& description);
+  /// Refuses anything but the step that was opened last.
   void require_open(const Step& step) const;
   void require_no_open_step() const;
   /// The caller has queued the open step's work.
@@ -73,6 +78,7 @@ class StepLoop {
   Flight& flight(int64_t iter) { return flights_[iter % 2]; }
   bool has_room_in_flight();
   bool launch_next();
+  void open_step(const Graph& graph);
   std::shared_ptr<ScheduledBatch> schedule();
   void plan_rows(Flight& step) const;
   [[nodiscard]] Graph choose_graph(const StepBucket& size, bool needs_caller) const;
@@ -85,6 +91,8 @@ class StepLoop {
   int32_t vocab_size_;
   int32_t depth_;
   bool pad_steps_;
+  bool has_other_ranks_;
+  AttentionShape pool_shape_;
   StepBucket largest_;
   std::shared_ptr<CapacityScheduler> capacity_;
   MicroBatchScheduler micro_batch_;

@@ -20,6 +20,7 @@ const Routines& routines_for() {
       .inverse_rms = simd::inverse_rms<T>,
       .transform_row = simd::transform_row<T>,
       .gated_silu = simd::gated_silu_row<T>,
+      .sum_copies = simd::sum_copies<T>,
       .packed_bytes = simd::packed_bytes<T>,
       .pack_row = simd::pack_row<T>,
       .linear = simd::linear_columns<T>,

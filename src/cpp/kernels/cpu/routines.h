@@ -63,6 +63,8 @@ struct Routines {
   void (*transform_row)(void* out, const void* x, int64_t size, float scale, const void* gains,
                         const float* cos_sin);
   void (*gated_silu)(void* out, const void* gate_up, int64_t n);
+  /// Gives the elements `[begin, end)` of every copy their sum over the copies, taken in float32.
+  void (*sum_copies)(void* const* copies, int num_copies, int64_t begin, int64_t end);
 
   /// The size of `rows` packed rows, which is also where a block that follows them starts.
   int64_t (*packed_bytes)(int64_t rows, int64_t k);

@@ -1,4 +1,4 @@
-// Loops over one row: norms, rotation and the activation.
+// Loops over one row: norms, rotation, the activation and sums.
 #pragma once
 
 #include "kernels/cpu/simd.h"
@@ -51,6 +51,19 @@ void gated_silu_row(void* out, const void* gate_up, int64_t n) {
   for (int64_t i = 0; i < n; i += kLanes) {
     const Floats value = silu(load(gate + i, n - i)) * load(gate + n + i, n - i);
     store(static_cast<T*>(out) + i, value, n - i);
+  }
+}
+
+template <typename T>
+void sum_copies(void* const* copies, int num_copies, int64_t begin, int64_t end) {
+  for (int64_t i = begin; i < end; i += kLanes) {
+    Floats sum{};
+    for (int copy = 0; copy < num_copies; ++copy) {
+      sum += load(static_cast<const T*>(copies[copy]) + i, end - i);
+    }
+    for (int copy = 0; copy < num_copies; ++copy) {
+      store(static_cast<T*>(copies[copy]) + i, sum, end - i);
+    }
   }
 }
 

@@ -8,35 +8,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <exception>
 #include <thread>
 
+#include "kernels/cpu/spin.h"
+
 namespace twinllm::kernels::cpu {
 namespace {
-
-// Spans the gaps between the kernels of a step, and little more.
-constexpr std::chrono::microseconds kSpinTime{200};
-
-void relax() {
-#ifdef __x86_64__
-  __builtin_ia32_pause();
-#endif
-}
-
-/// Returns whether `condition` came true within `kSpinTime`. It never yields: on a busy machine
-/// that would give away a whole time slice.
-template <typename Condition>
-bool spin_until(const Condition& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) {
-      return false;
-    }
-    relax();
-  }
-  return true;
-}
 
 struct Job {
   int64_t count;
