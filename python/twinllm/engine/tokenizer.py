@@ -4,7 +4,6 @@ Importing transformers takes seconds, so it waits for a chat template or for a t
 transformers does not take from `tokenizer.json` as it stands.
 """
 
-import threading
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -13,7 +12,7 @@ import tokenizers
 from tokenizers import pre_tokenizers
 from tokenizers.decoders import DecodeStream
 
-from twinllm.models.source import ModelSource
+from twinllm.models.source import TRANSFORMERS_LOCK, ModelSource
 
 Message = Mapping[str, Any]
 
@@ -29,7 +28,6 @@ _OLDER_FILES = ("tokenizer.model", "vocab.json", "merges.txt")
 _GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 # Few tokenizers average more characters to a token; only longer texts are worth a closer look.
 _USUAL_TOKEN_LENGTH = 8
-_TRANSFORMERS_LOCK = threading.Lock()  # Its lazy imports break when two threads race.
 
 
 class Tokenizer:
@@ -58,7 +56,7 @@ class Tokenizer:
 
     def pretrained(self) -> Any:
         """transformers' tokenizer."""
-        with _TRANSFORMERS_LOCK:
+        with TRANSFORMERS_LOCK:
             if self._pretrained is None:
                 from transformers import AutoTokenizer
 

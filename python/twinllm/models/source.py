@@ -2,9 +2,13 @@
 
 import json
 import os
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+# Held to import transformers or load with it. Its lazy imports break when two threads race.
+TRANSFORMERS_LOCK = threading.Lock()
 
 
 class ModelSource:
