@@ -9,6 +9,7 @@ from twinllm.bindings import kernels
 from twinllm.models.config import DecoderConfig
 from twinllm.models.linear import Linear
 from twinllm.models.model import Batch
+from twinllm.models.world import World
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +27,8 @@ class Layer:
 class Decoder:
     """Kernels fetch weights ahead of their turn, so no write to one may be queued before a step."""
 
-    config: DecoderConfig
+    config: DecoderConfig  # With the sizes of this rank's shard.
+    world: World
     embedding: torch.Tensor
     cos_sin: torch.Tensor
     layers: Sequence[Layer]
@@ -35,13 +37,20 @@ class Decoder:
 
     def __call__(self, batch: Batch, kv_caches: Sequence[torch.Tensor]) -> torch.Tensor:
         config, plan, empty = self.config, batch.attention, self.embedding.new_empty
-        tokens, rows = batch.input_ids.shape[0], batch.logit_rows.shape[0]
-        hidden = empty(tokens, config.hidden_size)
+        # Rank 0 adds its part of a layer's result to the residual stream and the others replace
+        # the stream by theirs, so that the sum over the ranks is the new stream.
+        is_first, is_split = self.world.rank == 0, self.world.size > 1
+        tokens, rows = batch.input_ids.shape[0], batch.logit_rows.shape[0] if is_first else 0
+        hidden = self.world.residual(tokens, self.embedding)
         qkv = empty(tokens, (config.num_heads + 2 * config.num_kv_heads) * config.head_size)
         attended = empty(tokens, config.num_heads * config.head_size)
         activated = empty(tokens, config.intermediate_size)
 
-        kernels.embedding(hidden, self.embedding, batch.input_ids)
+        if is_first:
+            kernels.embedding(hidden, self.embedding, batch.input_ids)
+        else:
+            hidden.zero_()
+        self.world.all_reduce(hidden)
         for layer, kv_cache in zip(self.layers, kv_caches, strict=True):
             layer.qkv(qkv, hidden)
             kernels.attention(
@@ -57,9 +66,13 @@ class Decoder:
                 window=layer.window,
                 prefetch=True,
             )
-            layer.output(hidden, attended, accumulate=True)
+            layer.output(hidden, attended, accumulate=is_first)
+            if is_split:
+                self.world.all_reduce(hidden)
             layer.gate_up(activated, hidden)
-            layer.down(hidden, activated, accumulate=True)
+            layer.down(hidden, activated, accumulate=is_first)
+            if is_split:
+                self.world.all_reduce(hidden)
 
         last, logits = empty(rows, config.hidden_size), empty(rows, config.vocab_size)
         if rows:

@@ -11,6 +11,7 @@ from twinllm.models.loader import DecoderLoader
 from twinllm.models.model import Model
 from twinllm.models.source import ModelSource
 from twinllm.models.weights import CheckpointWeights, DummyWeights
+from twinllm.models.world import ALONE, World
 
 
 class ModelShape(Protocol):
@@ -35,9 +36,14 @@ class ModelDefinition(Protocol):
     def shape(self) -> ModelShape: ...
 
     def load(
-        self, dtype: torch.dtype, device: torch.device, positions: int, on_layer: Callable[[], None]
+        self,
+        dtype: torch.dtype,
+        device: torch.device,
+        positions: int,
+        on_layer: Callable[[], None],
+        world: World = ALONE,
     ) -> Model:
-        """Loads for sequences of up to `positions`. `on_layer` may raise to give up."""
+        """Loads a rank's shard for up to `positions` tokens. `on_layer` may raise to give up."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +52,15 @@ class DecoderDefinition:
     checkpoint: CheckpointWeights | None  # None for random weights.
 
     def load(
-        self, dtype: torch.dtype, device: torch.device, positions: int, on_layer: Callable[[], None]
+        self,
+        dtype: torch.dtype,
+        device: torch.device,
+        positions: int,
+        on_layer: Callable[[], None],
+        world: World = ALONE,
     ) -> Model:
         weights = self.checkpoint or DummyWeights(device)
-        return DecoderLoader(self.shape, weights, dtype, device).load(positions, on_layer)
+        return DecoderLoader(self.shape, weights, dtype, device, world).load(positions, on_layer)
 
 
 def define_model(source: ModelSource, *, dummy: bool = False) -> ModelDefinition:

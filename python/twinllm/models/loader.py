@@ -1,14 +1,15 @@
 """Builds a decoder, writing each weight straight to its place on the device."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from twinllm.models.config import DecoderConfig
 from twinllm.models.decoder import Decoder, Layer
 from twinllm.models.linear import Linear
-from twinllm.models.weights import Weights
+from twinllm.models.weights import Shard, Weights
+from twinllm.models.world import ALONE, World
 
 _EMBEDDING = "embed_tokens.weight"
 _HEAD = "lm_head.weight"
@@ -20,6 +21,7 @@ class DecoderLoader:
     weights: Weights
     dtype: torch.dtype
     device: torch.device
+    world: World = ALONE
 
     def load(self, max_positions: int, on_layer: Callable[[], None] = lambda: None) -> Decoder:
         """`on_layer` is called after each layer, and may raise to give up."""
@@ -29,7 +31,8 @@ class DecoderLoader:
             layers.append(self._layer(index))
             on_layer()
         decoder = Decoder(
-            config=self.config,
+            config=self._own_config(),
+            world=self.world,
             embedding=embedding,
             cos_sin=self.config.rope.table(max_positions, self.config.head_size, self.device),
             layers=layers,
@@ -40,8 +43,22 @@ class DecoderLoader:
             torch.cuda.current_stream(self.device).synchronize()
         return decoder
 
+    def _own_config(self) -> DecoderConfig:
+        """With the sizes of this rank's shard."""
+        config = self.config
+        heads = self.world.heads(config.num_heads, config.num_kv_heads)
+        return replace(
+            config,
+            num_heads=len(heads.query),
+            num_kv_heads=len(heads.kv),
+            intermediate_size=len(self.world.columns(config.intermediate_size)),
+        )
+
     def _embedding_and_head(self) -> tuple[torch.Tensor, torch.Tensor]:
         shape = (self.config.vocab_size, self.config.hidden_size)
+        if self.world.rank != 0:
+            nothing = torch.empty(0, shape[1], dtype=self.dtype, device=self.device)
+            return nothing, nothing
         if self.config.tied_embeddings and (name := self.weights.tied_name(_EMBEDDING, _HEAD)):
             table = self._tensor(name, *shape)
             return table, table
@@ -49,16 +66,18 @@ class DecoderLoader:
 
     def _layer(self, index: int) -> Layer:
         config = self.config
-        hidden, inner = config.hidden_size, config.intermediate_size
-        q, kv = config.num_heads * config.head_size, config.num_kv_heads * config.head_size
+        inner = Shard(self.world.columns(config.intermediate_size), config.intermediate_size)
+        heads = self.world.heads(config.num_heads, config.num_kv_heads)
+        q = self._of_heads(heads.query, config.num_heads)
+        kv = self._of_heads(heads.kv, config.num_kv_heads)
         layer = f"layers.{index}"
         attention, mlp = f"{layer}.self_attn", f"{layer}.mlp"
 
         qkv_rows = {f"{attention}.q_proj": q, f"{attention}.k_proj": kv, f"{attention}.v_proj": kv}
-        qkv = self._linear(qkv_rows, hidden, bias=config.qkv_bias)
+        qkv = self._from_residual(qkv_rows, bias=config.qkv_bias)
         qkv.take_norm(self._gain(f"{layer}.input_layernorm"), config.norm_eps)
         gate_up_rows = {f"{mlp}.gate_proj": inner, f"{mlp}.up_proj": inner}
-        gate_up = self._linear(gate_up_rows, hidden, bias=config.mlp_bias, gated=True)
+        gate_up = self._from_residual(gate_up_rows, bias=config.mlp_bias, gated=True)
         gate_up.take_norm(self._gain(f"{layer}.post_attention_layernorm"), config.norm_eps)
         q_norm, k_norm = (
             self._tensor(f"{attention}.{name}.weight", config.head_size) if config.qk_norm else None
@@ -69,23 +88,37 @@ class DecoderLoader:
             q_norm=q_norm,
             k_norm=k_norm,
             window=config.windows[index],
-            output=self._linear({f"{attention}.o_proj": hidden}, q, bias=config.output_bias),
+            output=self._to_residual(f"{attention}.o_proj", q, bias=config.output_bias),
             gate_up=gate_up,
-            down=self._linear({f"{mlp}.down_proj": hidden}, inner, bias=config.mlp_bias),
+            down=self._to_residual(f"{mlp}.down_proj", inner, bias=config.mlp_bias),
         )
 
-    def _linear(
-        self, rows: Mapping[str, int], columns: int, *, bias: bool, gated: bool = False
+    def _of_heads(self, heads: range, num_heads: int) -> Shard:
+        size = self.config.head_size
+        return Shard(range(heads.start * size, heads.stop * size), num_heads * size)
+
+    def _from_residual(
+        self, rows: Mapping[str, Shard], *, bias: bool, gated: bool = False
     ) -> Linear:
-        """Several of the checkpoint's layers, each with its number of `rows`, stacked as one."""
+        """This rank's `rows` of several of the checkpoint's layers, stacked as one."""
+        sizes = [len(shard.part) for shard in rows.values()]
 
         def stacked(suffix: str, *trailing: int) -> torch.Tensor:
-            whole = torch.empty(sum(rows.values()), *trailing, dtype=self.dtype, device=self.device)
-            for name, part in zip(rows, torch.split(whole, list(rows.values())), strict=True):
-                self.weights.fill(f"{name}.{suffix}", part)
+            whole = torch.empty(sum(sizes), *trailing, dtype=self.dtype, device=self.device)
+            for name, part in zip(rows, torch.split(whole, sizes), strict=True):
+                self.weights.fill(f"{name}.{suffix}", part, rows[name])
             return whole
 
-        return Linear(stacked("weight", columns), stacked("bias") if bias else None, gated=gated)
+        weight = stacked("weight", self.config.hidden_size)
+        return Linear(weight, stacked("bias") if bias else None, gated=gated)
+
+    def _to_residual(self, name: str, columns: Shard, *, bias: bool) -> Linear:
+        """This rank's `columns` of a layer. The ranks' results are summed, so one has the bias."""
+        hidden = self.config.hidden_size
+        weight = torch.empty(hidden, len(columns.part), dtype=self.dtype, device=self.device)
+        self.weights.fill(f"{name}.weight", weight, replace(columns, dim=1))
+        has_bias = bias and self.world.rank == 0
+        return Linear(weight, self._tensor(f"{name}.bias", hidden) if has_bias else None)
 
     def _gain(self, norm: str) -> torch.Tensor:
         return self._tensor(f"{norm}.weight", self.config.hidden_size, dtype=torch.float32)

@@ -11,6 +11,7 @@ from twinllm.bindings.testing import Architecture, ModelSpec
 from twinllm.models.config import DecoderConfig
 from twinllm.models.data_types import TORCH_TYPES
 from twinllm.models.loader import DecoderLoader
+from twinllm.models.weights import Shard
 
 
 def write_config(spec: ModelSpec, folder: Path, **overrides: Any) -> dict[str, Any]:
@@ -69,7 +70,7 @@ class _RandomRecord:
         self._generator = torch.Generator().manual_seed(seed)
         self._dtype = dtype
 
-    def fill(self, name: str, out: torch.Tensor) -> None:
+    def fill(self, name: str, out: torch.Tensor, shard: Shard | None = None) -> None:
         if name.endswith("norm.weight"):
             out.uniform_(0.5, 1.5, generator=self._generator)
         else:

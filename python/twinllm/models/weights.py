@@ -4,8 +4,10 @@ Names are transformers', without the leading `model.`.
 """
 
 import math
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,9 +20,24 @@ _SINGLE_FILE = "model.safetensors"
 _INDEX_FILE = "model.safetensors.index.json"
 
 
+@dataclass(frozen=True)
+class Shard:
+    """The part of a weight that one rank holds: `part` of the `whole` entries along `dim`."""
+
+    part: range
+    whole: int
+    dim: int = 0
+
+    def whole_shape(self, shard: torch.Tensor) -> torch.Size:
+        return torch.Size([*shard.shape[: self.dim], self.whole, *shard.shape[self.dim + 1 :]])
+
+    def cut(self, whole: torch.Tensor) -> torch.Tensor:
+        return whole.narrow(self.dim, self.part.start, len(self.part))
+
+
 class Weights(Protocol):
-    def fill(self, name: str, out: torch.Tensor) -> None:
-        """Writes the named weight into `out`, whose shape it must have."""
+    def fill(self, name: str, out: torch.Tensor, shard: Shard | None = None) -> None:
+        """Writes the named weight, or only a shard of it, into `out`, whose shape it must have."""
 
     def tied_name(self, first: str, second: str) -> str | None:
         """The name under which two tied weights are stored; None if they differ after all."""
@@ -37,17 +54,18 @@ class CheckpointWeights:
                 keys = file.keys()
             self._places |= {key.removeprefix("model."): (path, key) for key in keys}
 
-    def fill(self, name: str, out: torch.Tensor) -> None:
+    def fill(self, name: str, out: torch.Tensor, shard: Shard | None = None) -> None:
         stored = self._mapped(name)
         path, key = self._places[name]
-        if stored.shape != out.shape:
+        shape = shard.whole_shape(out) if shard else out.shape
+        if stored.shape != shape:
             raise ValueError(
                 f"{key} in {path} has shape {list(stored.shape)}, "
-                f"but config.json implies {list(out.shape)}"
+                f"but config.json implies {list(shape)}"
             )
         if not stored.is_floating_point() or stored.itemsize < 2:
             raise ValueError(f"{key} in {path} is {stored.dtype}; quantization is not supported")
-        out.copy_(stored)
+        out.copy_(shard.cut(stored) if shard else stored)
 
     def tied_name(self, first: str, second: str) -> str | None:
         if second not in self._places:
@@ -70,12 +88,17 @@ class DummyWeights:
     """Repeatable random weights, made where they will live. Products keep their input's scale."""
 
     def __init__(self, device: torch.device) -> None:
-        self._generator = torch.Generator(device).manual_seed(0)
+        self._generator = torch.Generator(device)
 
-    def fill(self, name: str, out: torch.Tensor) -> None:
+    def fill(self, name: str, out: torch.Tensor, shard: Shard | None = None) -> None:
         if name.endswith("norm.weight"):
             out.fill_(1)
+        elif shard and len(shard.part) < shard.whole:
+            self.fill(name, whole := out.new_empty(shard.whole_shape(out)))
+            out.copy_(shard.cut(whole))
         else:
+            # Seeded by name, so that ranks agree whichever weights each of them loads.
+            self._generator.manual_seed(zlib.crc32(name.encode()))
             bound = math.sqrt(3 / out.shape[-1])
             out.uniform_(-bound, bound, generator=self._generator)
 
