@@ -23,6 +23,7 @@ from rich.text import Text
 from transformers import AutoModelForCausalLM
 
 from twinllm import LLM, SamplingParams
+from twinllm.low_vram import LowVramMode
 
 GGUF_TYPES = ("F32", "F16", "BF16")
 
@@ -54,7 +55,7 @@ class Workload:
 
 
 def time_twinllm(name: str, dtype: str, workload: Workload) -> list[float]:
-    with LLM(name, device="cpu", dtype=dtype, generation_config="vllm") as llm:
+    with LLM(name, device="cpu", dtype=dtype, generation_config="vllm", low_vram=False) as llm:
 
         def generate(prompts: torch.Tensor, max_tokens: int) -> int:
             params = SamplingParams(temperature=0, max_tokens=max_tokens, ignore_eos=True)
@@ -168,6 +169,7 @@ def parse_args() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_args()
+    LowVramMode().announce()  # Nothing here touches a GPU.
     results = dict(time_engines(args))
     ours = next(iter(results.values()))
     table = Table(

@@ -16,6 +16,7 @@ from triton.testing import do_bench, do_bench_cudagraph
 
 from twinllm.bindings import kernels
 from twinllm.bindings.executor import SamplingConfig
+from twinllm.low_vram import LowVramMode
 
 TEMPERATURE, TOP_K, TOP_P = 0.7, 50, 0.9
 HISTORY_TOKENS = 1000
@@ -74,14 +75,17 @@ def time_flashinfer(logits: torch.Tensor, case: str) -> float | None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batches", type=int, nargs="+", default=[1, 32, 256])
+    parser.add_argument("--batches", type=int, nargs="+", help="by default 1, 32 and 256")
     parser.add_argument("--vocab-size", type=int, default=128256)
     args = parser.parse_args()
+    mode = LowVramMode()
+    batches = args.batches or [1, 32, mode.at_most("largest batch", 256, 64)]
+    mode.announce()
     torch.manual_seed(0)
     print("logits  case         batch  graph bf16  eager fp32  FlashInfer  speed-up")
     for name, spread in SPREADS.items():
         for case in CASES:
-            for batch in args.batches:
+            for batch in batches:
                 logits = spread * torch.randn(batch, args.vocab_size, device="cuda")
                 eager, graph = time_ours(logits, case)
                 peer = time_flashinfer(logits, case)

@@ -27,6 +27,9 @@ class LowVramMode:
         self.is_on = is_low_vram(explicit)
         self.shrunk = list(shrunk)
 
+    def copy(self) -> "LowVramMode":
+        return LowVramMode(self.is_on, self.shrunk)
+
     def at_most(self, name: str, value: int, most: int) -> int:
         """`value`, which the mode lowers to `most`."""
         if not self.is_on or value <= most:

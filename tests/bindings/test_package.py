@@ -90,4 +90,4 @@ def test_bench_bindings():
     figures = json.loads(CliRunner().invoke(app, ["bench", "bindings", "--json"]).stdout)
     assert figures.pop("binding_type") == twinllm.binding_type
     assert {"tensor_argument_ns", "token_list_stock_ns", "token_array_ns"} <= figures.keys()
-    assert all(figure > 0 for figure in figures.values())
+    assert all(figures[key] > 0 for key in figures if key.endswith("_ns"))

@@ -42,6 +42,6 @@ def test_bench_offload_reports_five_rates(device):
     result = CliRunner().invoke(app, [*command, "--json"])
     assert result.exit_code == 0, result.output
     rates = json.loads(result.output)
-    assert len(rates) == 5
+    assert sum(key.endswith("_gb_per_s") for key in rates) == 5
     assert {"offload_gb_per_s", "restore_gb_per_s"} < set(rates)
     assert "of a plain copy" in CliRunner().invoke(app, command).output

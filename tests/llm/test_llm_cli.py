@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from tiny_models import greedy
 from twinllm.bench.limit import Rates, least_seconds
-from twinllm.bench.throughput import shape_folder
+from twinllm.bench.shapes import shape_folder
 from twinllm.bench.workloads import WORKLOAD_NAMES, named_workload
 from twinllm.cli import app
 from twinllm.cli.terminal import write_text

@@ -1,7 +1,19 @@
 """The sizes of well-known models, to be run with random weights."""
 
+import json
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from twinllm.bench.shrinking import shrunk_config
 from twinllm.bindings import DataType
 from twinllm.bindings.testing import Architecture, ModelSpec
+from twinllm.low_vram import LowVramMode
+from twinllm.models.random_checkpoint import write_config
 
 # Architecture, layers, hidden, intermediate, heads, KV heads, head size, vocabulary, context, tied.
 _SIZES = {
@@ -33,3 +45,30 @@ def shape_spec(name: str) -> ModelSpec:
         max_seq_len=context,
         tied_embeddings=tied,
     )
+
+
+def shape_config(name: str, min_positions: int = 0) -> dict[str, Any]:
+    """The content of a built-in shape's `config.json`."""
+    spec = shape_spec(name)
+    spec.max_seq_len = max(spec.max_seq_len, min_positions)
+    with tempfile.TemporaryDirectory() as folder:
+        return write_config(spec, Path(folder))
+
+
+def shape_folder(
+    name: str,
+    min_positions: int = 0,
+    mode: LowVramMode | None = None,
+    dtype: str | torch.dtype = "auto",
+) -> AbstractContextManager[Path]:
+    """`config_folder` for a built-in shape, shrunk to fit if `mode` is on."""
+    config = shape_config(name, min_positions)
+    return config_folder(config if mode is None else shrunk_config(config, dtype, mode))
+
+
+@contextmanager
+def config_folder(config: Mapping[str, Any]) -> Iterator[Path]:
+    """A temporary model folder, to be loaded with `load_format="dummy"`."""
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "config.json").write_text(json.dumps(config))
+        yield Path(folder)

@@ -1,10 +1,8 @@
 """Times `LLM.generate` on workloads, prefill included, after a warm-up on other prompts."""
 
-import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +10,15 @@ import numpy as np
 
 import twinllm
 from twinllm.bench.limit import Rates, device_name, device_rates, least_seconds
-from twinllm.bench.shapes import shape_spec
+from twinllm.bench.shapes import config_folder, shape_folder
+from twinllm.bench.shrinking import shrunk_config
 from twinllm.bench.workloads import Workload
 from twinllm.engine.config import DEFAULT_NUM_SEQS
 from twinllm.engine.sampling_params import SamplingParams
 from twinllm.llm import LLM
+from twinllm.low_vram import LowVramMode
 from twinllm.models.config import DecoderConfig
-from twinllm.models.random_checkpoint import write_config
+from twinllm.models.source import ModelSource
 
 _WARM_UP_TOKENS = 16
 
@@ -31,22 +31,38 @@ class ThroughputBench:
     params: SamplingParams
     engine_options: Mapping[str, Any]
     repeat: int = 1  # The run of median time is reported.
+    mode: LowVramMode = field(default_factory=LowVramMode)  # With what the workloads lost.
 
     def run_shape(self, name: str, since: float) -> list[Report]:
         """Runs a built-in shape with random weights. Start-up counts from the time `since`."""
-        with shape_folder(name, max(workload.longest for workload in self.workloads)) as folder:
-            return self._run(name.lower(), folder, since, load_format="dummy")
+        mode, positions = self.mode.copy(), max(workload.longest for workload in self.workloads)
+        with shape_folder(name, positions, mode, self._dtype) as folder:
+            return self._run(name.lower(), folder, since, mode, load_format="dummy")
 
     def run_model(self, model: str, since: float) -> list[Report]:
-        return self._run(model, model, since)
+        mode = self.mode.copy()
+        if mode.is_on and self.engine_options.get("load_format") == "dummy":
+            given = ModelSource(model, self.engine_options.get("revision")).config
+            if (config := shrunk_config(given, self._dtype, mode)) != given:
+                bench = replace(self, engine_options={**self.engine_options, "revision": None})
+                with config_folder(config) as folder:
+                    return bench._run(model, folder, since, mode)
+        return self._run(model, model, since, mode)
 
-    def _run(self, label: str, model: str | Path, since: float, **options: Any) -> list[Report]:
+    @property
+    def _dtype(self) -> Any:
+        return self.engine_options.get("dtype", "auto")
+
+    def _run(
+        self, label: str, model: str | Path, since: float, mode: LowVramMode, **options: Any
+    ) -> list[Report]:
         with LLM(model, **(self._options() | options | dict(self.engine_options))) as llm:
             llm.generate([0], replace(self.params, max_tokens=1))
             startup_seconds = time.perf_counter() - since
             rng = np.random.default_rng(0)
             results = [self._measure(llm, workload, rng) for workload in self.workloads]
         config = llm.config
+        mode.shrunk += config.low_vram.shrunk
         rates = device_rates(config.device, config.dtype)
         return [
             {
@@ -58,6 +74,7 @@ class ThroughputBench:
                 "device": device_name(config.device),
                 "dtype": str(config.dtype).removeprefix("torch."),
                 "binding_type": twinllm.binding_type,
+                **mode.report(),
             }
             for workload, result in zip(self.workloads, results, strict=True)
         ]
@@ -68,7 +85,8 @@ class ThroughputBench:
             "generation_config": "vllm",
             "iter_stats_max_iterations": 2**20,
         }
-        if (batch := max(len(one.input_lens) for one in self.workloads)) > DEFAULT_NUM_SEQS:
+        batch = max(len(one.input_lens) for one in self.workloads)
+        if batch > DEFAULT_NUM_SEQS and not self.mode.is_on:
             options["max_num_seqs"] = batch
         return options
 
@@ -113,16 +131,6 @@ class ThroughputBench:
             "eager_steps": sum(not step.used_graph for step in steps),
             "prefill_seconds": sum(s.iter_latency_ms for s in steps if s.num_ctx_tokens) / 1e3,
         }
-
-
-@contextmanager
-def shape_folder(name: str, min_positions: int = 0) -> Iterator[Path]:
-    """A temporary model folder for a built-in shape, to be loaded with `load_format="dummy"`."""
-    spec = shape_spec(name)
-    spec.max_seq_len = max(spec.max_seq_len, min_positions)
-    with tempfile.TemporaryDirectory() as folder:
-        write_config(spec, Path(folder))
-        yield Path(folder)
 
 
 def _spread(name: str, values: Any) -> Report:

@@ -6,6 +6,8 @@ from functools import cache
 
 import numpy as np
 
+from twinllm.low_vram import LowVramMode
+
 WORKLOAD_NAMES = ("single", "batch32", "mixed256", "shared256")
 _LARGEST_ID = 10000
 
@@ -24,6 +26,21 @@ class Workload:
         """The most tokens in one sequence."""
         lengths = zip(self.input_lens, self.output_lens, strict=True)
         return self.prefix_len + max(map(sum, lengths))
+
+    def shrunk(self, mode: LowVramMode) -> "Workload":
+        """In low-VRAM mode, few and short enough requests for a lean pool to hold them all."""
+
+        def capped(what: str, lengths: tuple[int, ...], most: int) -> tuple[int, ...]:
+            longest = mode.at_most(f"{self.name} {what}", max(lengths), most)
+            return tuple(min(length, longest) for length in lengths[:requests])
+
+        requests = mode.at_most(f"{self.name} requests", len(self.input_lens), 16)
+        return Workload(
+            self.name,
+            capped("input tokens", self.input_lens, 256),
+            capped("output tokens", self.output_lens, 128),
+            mode.at_most(f"{self.name} prefix tokens", self.prefix_len, 1024),
+        )
 
     def prompts(self, vocab_size: int, rng: np.random.Generator) -> list[list[int]]:
         def ids(count: int) -> list[int]:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import twinllm
+from twinllm.cli.low_vram_mode import mode_from_environment
 
 
 def bench_bindings(
@@ -14,11 +15,13 @@ def bench_bindings(
     """Time calls, tensors and token lists crossing from Python into C++."""
     from twinllm.bench.bindings import CASES, time_boundary
 
+    mode = mode_from_environment()
     times = time_boundary()
     if as_json:
         figures = {f"{key}_ns": round(time, 1) for key, time in times.items()}
-        print(json.dumps({"binding_type": twinllm.binding_type, **figures}))
+        print(json.dumps({"binding_type": twinllm.binding_type, **figures, **mode.report()}))
         return
+    mode.announce()
     print(f"Nanoseconds a call under {twinllm.binding_type}")
     for key, case in CASES.items():
         line = f"{case.description:<32}{times[key]:>9,.0f}"

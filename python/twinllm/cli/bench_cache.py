@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from twinllm.cli.low_vram_mode import mode_from_environment
+
 
 def bench_cache(
     trace: Annotated[
@@ -23,6 +25,7 @@ def bench_cache(
     """Replay a trace through the KV cache manager and report its block hit rate."""
     from twinllm.bench.cache import read_trace, replay
 
+    mode = mode_from_environment()
     try:
         result = replay(read_trace(trace), blocks)
     except UnicodeDecodeError:
@@ -30,8 +33,13 @@ def bench_cache(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--trace") from None
     if as_json:
-        print(json.dumps({"hit_rate": result.hit_rate, "blocks": blocks, **asdict(result)}))
+        print(
+            json.dumps(
+                {"hit_rate": result.hit_rate, "blocks": blocks, **asdict(result)} | mode.report()
+            )
+        )
     else:
+        mode.announce()
         print(
             f"Hit rate {result.hit_rate:.1%}: {result.reused_blocks:,} of "
             f"{result.listed_blocks:,} blocks in {result.requests:,} requests"

@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 import twinllm
+from twinllm.cli.low_vram_mode import mode_from_environment
 
 DEFAULT_RUNNING = (1, 32, 256, 1024)
 DEFAULT_PROMPTS = (4096, 32_768)
@@ -58,6 +59,7 @@ def bench_host(
     """Time the schedulers and the KV cache manager from Python, with fake tokens."""
     from twinllm.bench.host import admit_at_scale_us, admit_us, decode_step_us
 
+    mode = mode_from_environment()
     lengths = prompts or DEFAULT_PROMPTS
     times = {
         "decode_step_us": {n: decode_step_us(n) for n in running or DEFAULT_RUNNING},
@@ -72,8 +74,9 @@ def bench_host(
             for key, cases in times.items()
             if cases
         }
-        print(json.dumps(rounded))
+        print(json.dumps(rounded | mode.report()))
         return
+    mode.announce()
     print(f"Median microseconds under {twinllm.binding_type}")
     for key, cases in times.items():
         for n, time in cases.items():

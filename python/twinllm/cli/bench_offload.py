@@ -5,10 +5,14 @@ from typing import Annotated
 
 import typer
 
+from twinllm.cli.low_vram_mode import mode_from_environment
+
+_LOW_VRAM_KIB = 128 * 1024
+
 
 def bench_offload(
     device: Annotated[str | None, typer.Option(help="By default the GPU, if there is one.")] = None,
-    blocks: Annotated[int, typer.Option(min=2, help="Blocks moved at a time.")] = 256,
+    blocks: Annotated[int | None, typer.Option(min=2, help="Blocks moved at a time: 256.")] = None,
     block_kib: Annotated[int, typer.Option(min=8, help="Llama-3-8B's by default.")] = 2048,
     rounds: Annotated[int, typer.Option(min=1, help="The median is reported.")] = 7,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
@@ -16,13 +20,20 @@ def bench_offload(
     """Time scattered KV blocks moving to pinned host memory and back, beside one plain copy."""
     from twinllm.bench.offload import measure_offload
 
+    mode = mode_from_environment()
+    blocks = blocks or mode.at_most("blocks", 256, max(_LOW_VRAM_KIB // block_kib, 2))
     try:
         rates = measure_offload(device, blocks, block_kib, rounds)
     except (ValueError, RuntimeError, MemoryError) as error:
         raise typer.BadParameter(str(error)) from error
     if as_json:
-        print(json.dumps({f"{key}_gb_per_s": round(rate, 2) for key, rate in rates.items()}))
+        print(
+            json.dumps(
+                {f"{key}_gb_per_s": round(rate, 2) for key, rate in rates.items()} | mode.report()
+            )
+        )
         return
+    mode.announce()
     baselines = {"offload": "copy_to_host", "restore": "copy_to_device", "swap": "copy_to_device"}
     for key, baseline in baselines.items():
         share = rates[key] / rates[baseline]

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from twinllm.cli.engine_options import with_engine_options
+from twinllm.low_vram import LowVramMode
 
 _GPU_SHAPES = ["qwen3-0.6b", "llama3-8b"]
 _CPU_SHAPES = ["smollm2-135m"]
@@ -68,6 +69,7 @@ def throughput(
     from twinllm.engine.device import choose_device
     from twinllm.engine.sampling_params import SamplingParams
 
+    mode = LowVramMode(engine_options.get("low_vram"))
     is_gpu = choose_device(engine_options.get("device", "auto")).type == "cuda"
     if not (shape or model):
         shape = _GPU_SHAPES if is_gpu else _CPU_SHAPES
@@ -76,13 +78,13 @@ def throughput(
     is_sweep = any((batch, input_len, output_len, prefix_len))
     if not (workload or is_sweep):
         workload, batch = (list(WORKLOAD_NAMES), None) if is_gpu else (None, _CPU_BATCHES)
-    workloads = [named_workload(name) for name in workload or ()]
+    workloads = [named_workload(name).shrunk(mode) for name in workload or ()]
     if is_sweep or batch:
         sizes = product(batch or [1], input_len or [128], output_len or [64], prefix_len or [0])
         workloads += [uniform_workload(*size) for size in sizes]
     params = SamplingParams(temperature=temperature, top_k=top_k, top_p=top_p, ignore_eos=True)
     bench = ThroughputBench(
-        workloads=workloads, params=params, engine_options=engine_options, repeat=repeat
+        workloads=workloads, params=params, engine_options=engine_options, repeat=repeat, mode=mode
     )
 
     runs = [partial(bench.run_shape, name) for name in shape or ()]
@@ -110,4 +112,5 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
         table.add_row(*("-" if row[k] is None else form.format(row[k]) for _, k, form in _COLUMNS))
     title = "{model}, {dtype} on {device}, {binding_type}; first token {startup_seconds:.1f} s in"
     print(title.format_map(rows[0]))
+    LowVramMode(rows[0]["low_vram"], rows[0]["shrunk"]).announce()
     Console(markup=False, highlight=False).print(table)
