@@ -5,6 +5,7 @@ import os
 import pytest
 
 import twinllm
+from gpu_memory import MODE
 from twinllm.bindings import _probes
 
 OBJECTS_AT_START = pytest.StashKey()
@@ -24,6 +25,10 @@ def pytest_configure():
 
 def pytest_report_header():
     return f"twinllm: {twinllm.build_info()}"
+
+
+def pytest_terminal_summary():
+    MODE.announce()
 
 
 def pytest_collection_finish(session):
@@ -56,6 +61,14 @@ def has_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a GPU")
+
+
+def pytest_runtest_teardown(item):
+    """What torch keeps for itself is lost to the core and to the processes that tests start."""
+    if MODE.is_on and item.get_closest_marker("gpu") and has_gpu():
+        import torch
+
+        torch.cuda.empty_cache()
 
 
 def pytest_generate_tests(metafunc):

@@ -3,6 +3,7 @@ import torch
 from attention_cases import Case, Seq, decodes
 from kernel_testing import DTYPES, assert_close, each_implementation, every_dtype, framed
 
+from gpu_memory import MODE
 from twinllm.bindings import kernels
 
 DECODE = decodes(1, 2, 16, 17, 65, 150)
@@ -141,7 +142,7 @@ def test_scores_far_from_zero(device, dtype):
         pytest.param(decodes(9000, 40, 4097), 4096, id="few-long"),
         *(
             pytest.param(decodes(*range(90, 1200, 1110 // count)), 0, id=f"about-{count}")
-            for count in (6, 12, 33, 150)
+            for count in (6, 12, 33, MODE.at_most("sequences in an attention test", 150, 60))
         ),
         pytest.param([Seq(1500, 1500), Seq(129, 129), Seq(256, 256)], 0, id="prefill"),
         pytest.param([Seq(1100, 1500)], 300, id="prefill-window"),
