@@ -174,6 +174,12 @@ def test_what_ends_a_request(options, length, reason):
         request.add_new_token(1)
 
 
+def test_a_request_shows_how_far_it_has_come():
+    request = LlmRequest(7, [9, 9], 1)
+    request.add_new_token(1)
+    assert repr(request) == "<LlmRequest 7: LlmRequestState.GENERATION_COMPLETE, 2 + 1 tokens>"
+
+
 def test_a_prompt_that_could_never_fit_is_refused_with_both_sizes():
     engine = FakeEngine(4, policy=MAX_UTILIZATION)
     with pytest.raises(ValueError, match="needs 5 KV blocks but the pool holds 4"):

@@ -6,7 +6,9 @@ import math
 import pickle
 import time
 
+import numpy as np
 import pytest
+import torch
 from toy_engine import VOCAB, Engine, greedy, model_config, prompt, reference
 
 from twinllm.bindings import executor as ex
@@ -70,6 +72,20 @@ def test_readers_get_only_the_requests_they_name():
         with pytest.raises(ValueError, match=f"request {unknown} is unknown"):
             executor.await_responses([second, unknown])
     assert [response.request_id for response in executor.await_responses()] == [second]
+    executor.cancel_request(first)
+    for never_issued in (0, third + 1):
+        with pytest.raises(ValueError, match=f"request {never_issued} is unknown"):
+            executor.get_num_responses_ready(never_issued)
+
+
+@pytest.mark.parametrize(
+    "spell", [np.int64, np.array, torch.tensor, lambda id: torch.tensor([id, id]), lambda id: (id,)]
+)
+def test_an_id_may_come_from_an_array(spell):
+    engine = Engine("cpu")
+    request_id = engine.executor.enqueue_request(greedy([1], 1))
+    engine.run()
+    assert engine.final(spell(request_id)).is_final
 
 
 @pytest.mark.parametrize(
@@ -134,8 +150,10 @@ def test_cancelling_at_any_moment_gives_one_final_result_and_spoils_nothing(make
     kept, cancelled = engine.executor.enqueue_requests([greedy(*item) for item in work])
     for _ in range(steps):
         engine.step()
-    for request_id in (cancelled, cancelled, 999):
-        engine.executor.cancel_request(request_id)
+    engine.executor.cancel_request(cancelled)
+    engine.executor.cancel_request(cancelled)
+    with pytest.raises(ValueError, match="request 999 is unknown"):
+        engine.executor.cancel_request(999)
     engine.run()
     engine.assert_idle()
     result = engine.final(cancelled)

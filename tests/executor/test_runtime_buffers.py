@@ -61,6 +61,20 @@ def test_batches_that_cannot_run_are_refused(device):
         loop.buffers.prepare(first_batch(loop, prompt(6)))
 
 
+def test_each_batch_is_prepared_once_and_in_order(device):
+    """Its block copies would otherwise overwrite what a later copy or step has written."""
+    loop = new_loop(device)
+    first, second = first_batch(loop, prompt(12)), loop.micro.schedule()
+    with pytest.raises(RuntimeError, match="in order"):
+        loop.buffers.prepare(second)
+    for batch in (first, second):
+        loop.buffers.prepare(batch)
+        with pytest.raises(RuntimeError, match="prepared already"):
+            loop.buffers.prepare(batch)
+        logits = toy(device).logits(loop.buffers, loop.pool)
+    assert logits.argmax(1).tolist() == reference(prompt(12), 1)
+
+
 @pytest.mark.parametrize(
     ("sizes", "message"),
     [((17, 4, 4, 64), "17 blocks"), ((16, 8, 4, 64), "of 8 tokens"), ((16, 4, 4, 65), "65")],

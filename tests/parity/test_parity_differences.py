@@ -3,7 +3,7 @@
 import pytest
 
 from twinllm.parity.kinds import Effect
-from twinllm.parity.signatures import compare_signatures, read_signatures
+from twinllm.parity.signatures import compare_signatures, parse_signature, read_signatures
 
 OLD_SURFACE = """
     import enum, os
@@ -195,6 +195,7 @@ def differences_between(old_doc, new_doc):
     [
         ("f(self: m.C, arg0: int) -> None", "f(self, arg: int, /) -> None"),
         ("f(self: m.C, e: m.E = <E.A: 0>)", "f(self, e: m.E = E.A)"),
+        ("f(self: m.C, e: list = [<E.A: 0>, <E.B: 1>])", "f(self, e: list = [E.A, E.B])"),
         ("f(self: m.C, x: float = 0)", "f(self, x: float = 0.0)"),
         ("f(self: m.C, s: str = ', )')", "f(self, s: str = ', )')"),
         (
@@ -219,6 +220,8 @@ def test_each_librarys_way_to_write_a_signature_is_no_difference(old, new):
     ("old", "new", "expected"),
     [
         ("f(self, e: E = <E.A: 0>)", "f(self, e: E = E.B)", ("default", Effect.SILENT)),
+        ("f(self, e: list = [<E.A: 0>])", "f(self, e: list = [E.B])", ("default", Effect.SILENT)),
+        ("f(self, e: list = [<E.A: 0>])", "f(self, e: list = [])", ("default", Effect.SILENT)),
         ("f(self, v: V = V(1, 2))", "f(self, v: V = V(1, 3))", ("default", Effect.SILENT)),
         ("f(self, a: int)", "f(self, arg: int, /)", ("parameter", Effect.REFUSED)),
         ("f(self, a: int)", "f(self, *, a: int)", ("parameter", Effect.REFUSED)),
@@ -229,3 +232,8 @@ def test_each_librarys_way_to_write_a_signature_is_no_difference(old, new):
 )
 def test_signatures_that_differ(old, new, expected):
     assert differences_between(old, new) == [expected]
+
+
+def test_a_changed_default_is_shown_alone_and_in_one_spelling():
+    old, new = parse_signature("x=0, e=<E.A: 0>)"), parse_signature("x=0.0, e=E.B)")
+    assert compare_signatures([old], [new]) == [("default", Effect.SILENT, "e=E.A", "e=E.B")]

@@ -230,6 +230,9 @@ class LlmRequest:
     def __reduce__(self) -> typing.NoReturn:
         """Raises TypeError: a handle cannot be pickled or copied."""
 
+    def __repr__(self) -> str:
+        """Shows the id, the state and the numbers of tokens."""
+
     def add_new_token(self, token: int) -> None:
         """Appends a generated token, in a loop with no scheduler."""
 
@@ -370,7 +373,8 @@ class RuntimeBuffers:
         """int32: each token's position in its sequence."""
 
     def prepare(self, batch: ScheduledBatch) -> None:
-        """Carries out the batch's block copies and writes its inputs."""
+        """Carries out the batch's block copies and writes its inputs. Prepare each batch once, in
+        the order of planning."""
 
 class ScheduledBatch:
     """The plan of one step."""

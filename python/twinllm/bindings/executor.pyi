@@ -75,7 +75,7 @@ class Executor:
         discard: bool = False,
     ) -> None:
         """Ends a request, or one of its samples. Its final response follows, unless `discard` is
-        set. Does nothing for an id that is unknown or finished."""
+        set. Does nothing for a request that has ended."""
 
     def enqueue_request(self, request: Request) -> int:
         """Checks and queues a request, and returns its id."""

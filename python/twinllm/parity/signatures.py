@@ -11,6 +11,7 @@ from twinllm.parity.kinds import Effect
 TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|->|.""", re.DOTALL)
 UNNAMED = re.compile(r"arg\d*")  # What both libraries print for a parameter that takes no keyword.
 ENUM_DEFAULT = re.compile(r"<?(?:\w+\.)+(\w+)(?:: -?\d+)?>?")
+ENUM_REPR = re.compile(r"<(\w+\.\w+): -?\d+>")
 NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d*)?(?:e[-+]?\d+)?(?![\w.])")
 # Each library names the parameters of a bound vector's methods in its own way, and nobody passes
 # them by keyword. This matches pybind11's.
@@ -37,7 +38,7 @@ class Parameter:
 
     def __str__(self) -> str:
         name = self.name if self.keyword or not self.positional else "_"
-        return name if self.default is None else f"{name}={self.default}"
+        return name if self.default is None else name + "=" + ENUM_REPR.sub(r"\1", self.default)
 
 
 Signature = tuple[Parameter, ...]
@@ -132,6 +133,10 @@ def same_default(old: str, new: str) -> bool:
         return bool({"nullptr", "std::nullopt", "..."} & {old, new})
     if (old_member := ENUM_DEFAULT.fullmatch(old)) and (new_member := ENUM_DEFAULT.fullmatch(new)):
         return old_member[1] == new_member[1]
+    if old[0] + old[-1] == new[0] + new[-1] == "[]" and "..." not in old + new:
+        items = [split_outside_brackets(text[1:], ",") for text in (old, new)]
+        items = [[item for item in side if item] for side in items]
+        return len(items[0]) == len(items[1]) and all(map(same_default, *items))
     if NUMBER.sub("", old) == NUMBER.sub("", new):
         return list(map(float, NUMBER.findall(old))) == list(map(float, NUMBER.findall(new)))
     return True
@@ -154,21 +159,25 @@ def accepts_all_calls(old: Signature, new: Signature) -> bool:
     return not any(one.required for one in new if not any(one is after for _, after in pairs))
 
 
-def changes(old: Signature, new: Signature) -> list[tuple[str, Effect]]:
+def changes(old: Signature, new: Signature) -> list[tuple[str, Effect, str, str]]:
     found = []
-    if any(
-        after is not None
+    defaults = [
+        (str(before), str(after))
+        for before, after in counterparts(old, new)
+        if after is not None
         and (before.name == after.name or not before.keyword)
         and before.default is not None
         and after.default is not None
         and not same_default(before.default, after.default)
-        for before, after in counterparts(old, new)
-    ):
-        found.append(("default", Effect.SILENT))
+    ]
+    if defaults:
+        # Only these are shown: the libraries' ways to spell the others would hide the change.
+        old_text, new_text = (", ".join(side) for side in zip(*defaults, strict=True))
+        found.append(("default", Effect.SILENT, old_text, new_text))
     if not accepts_all_calls(old, new):
-        found.append(("parameter", Effect.REFUSED))
+        found.append(("parameter", Effect.REFUSED, show(old), show(new)))
     elif not accepts_all_calls(new, old):
-        found.append(("parameter", Effect.ACCEPTED))
+        found.append(("parameter", Effect.ACCEPTED, show(old), show(new)))
     return found
 
 
@@ -203,12 +212,7 @@ def compare_signatures(
     """Returns the kind, the effect and both sides' text for each difference."""
     if not old or not new:
         return []
-    pairs = [(signature, closest(signature, new)) for signature in old]
-    found = [
-        (*change, show(before), show(after))
-        for before, after in pairs
-        for change in changes(before, after)
-    ]
+    found = [change for before in old for change in changes(before, closest(before, new))]
     if len(old) != len(new) and not found:
         effect = Effect.REFUSED if len(new) < len(old) else Effect.ACCEPTED
         found.append(("overload", effect, f"overloads: {len(old)}", f"overloads: {len(new)}"))

@@ -1,5 +1,6 @@
 #include "batch_manager/llm_request.h"
 
+#include "base/error.h"
 #include "bindings_common/api.h"
 
 namespace twinllm::bindings {
@@ -27,6 +28,11 @@ RequestPtr make_request(uint64_t request_id, std::vector<int32_t> input_tokens,
 
 std::vector<int32_t> tokens_from(const LlmRequest& request, int32_t start) {
   return {request.tokens().begin() + start, request.tokens().end()};
+}
+
+std::string describe(const LlmRequest& request) {
+  return concat("<LlmRequest ", request.request_id(), ": ", repr_of(dump(request.state()).get()),
+                ", ", request.prompt_len(), " + ", request.num_generated_tokens(), " tokens>");
 }
 
 void bind(Module& m) {
@@ -84,6 +90,7 @@ void bind(Module& m) {
           "get_generated_tokens",
           [](const LlmRequest& request) { return tokens_from(request, request.prompt_len()); },
           "The output so far.")
+      .method("__repr__", describe, "Shows the id, the state and the numbers of tokens.")
       .method("add_new_token",
               [](LlmRequest& request, int32_t token) {
                 request.require_unscheduled();

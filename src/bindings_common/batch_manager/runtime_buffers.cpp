@@ -18,7 +18,9 @@ void bind(Module& m) {
           },
           {"model_config", "kv_pool", "cache", "max_num_tokens"})
       .method("prepare", &RuntimeBuffers::prepare,
-              "Carries out the batch's block copies and writes its inputs.", {"batch"})
+              "Carries out the batch's block copies and writes its inputs. Prepare each batch "
+              "once, in the order of planning.",
+              {"batch"})
       .method("copy_blocks", &RuntimeBuffers::copy_blocks,
               "For a loop with no scheduler: takes the cache's copy orders and carries them out.")
       .property(

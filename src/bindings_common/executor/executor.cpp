@@ -98,7 +98,7 @@ void bind_requests(HandleClass<Executor>& executor) {
               {arg("request_id", std::nullopt)})
       .method("cancel_request", &Executor::cancel_request,
               "Ends a request, or one of its samples. Its final response follows, unless "
-              "`discard` is set. Does nothing for an id that is unknown or finished.",
+              "`discard` is set. Does nothing for a request that has ended.",
               {"request_id", arg("sample", std::nullopt), arg("discard", false)});
 }
 

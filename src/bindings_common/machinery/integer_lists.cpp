@@ -177,6 +177,9 @@ std::vector<T> from_list_or_tuple(PyObject* source, Call& call) {
 }  // namespace
 
 bool is_integer_list(PyObject* source) {
+  if (is_one_integer(source)) {
+    return false;  // A NumPy scalar offers a buffer too.
+  }
   return is_list_or_tuple(source) || PyRange_Check(source) || is_array(source) ||
          dlpack::is_exporter(source);
 }

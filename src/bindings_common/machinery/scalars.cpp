@@ -28,6 +28,17 @@ Object index_of(PyObject* source) {
 
 }  // namespace
 
+bool is_one_integer(PyObject* source) {
+  if (PyLong_Check(source)) {
+    return true;
+  }
+  if (PyIndex_Check(source) == 0 || PyObject_Length(source) >= 0) {
+    return false;
+  }
+  expect_error(PyExc_TypeError);
+  return true;
+}
+
 int64_t load_signed(PyObject* source, int64_t lowest, int64_t highest) {
   const Object number = index_of(source);
   int overflow = 0;

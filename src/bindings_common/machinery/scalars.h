@@ -35,16 +35,15 @@ inline bool read_small_int(PyObject* source, int64_t& value) {
 #endif
 }
 
+/// Arrays have `__index__` whatever their size, so this also asks that there be no length.
+bool is_one_integer(PyObject* source);
 int64_t load_signed(PyObject* source, int64_t lowest, int64_t highest);
 uint64_t load_unsigned(PyObject* source, uint64_t highest);
 
 template <Integer T>
 struct Convert<T> {
   static std::string name(Flow /*flow*/) { return "int"; }
-  // Arrays have `__index__` too, whatever their size.
-  static bool accepts(PyObject* source) {
-    return PyIndex_Check(source) != 0 && PySequence_Check(source) == 0;
-  }
+  static bool accepts(PyObject* source) { return is_one_integer(source); }
   static T load(PyObject* source, Call& /*call*/) {
     using Limits = std::numeric_limits<T>;
     if (int64_t value = 0; read_small_int(source, value) && std::in_range<T>(value)) [[likely]] {

@@ -88,6 +88,9 @@ std::shared_ptr<ScheduledBatch> MicroBatchScheduler::schedule(int32_t max_contex
     return nullptr;
   }
   batch->copies = cache.take_copies();
+  if (!in_flight_.empty()) {
+    batch->previous = in_flight_.back();
+  }
   in_flight_.push_back(batch);
   return batch;
 }

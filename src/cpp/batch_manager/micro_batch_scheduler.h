@@ -36,6 +36,10 @@ struct ScheduledBatch {
   int32_t num_samples = 0;
   /// To be carried out before the step.
   BlockCopies copies;
+  /// The batch planned before it, if that was still in flight.
+  std::weak_ptr<const ScheduledBatch> previous;
+  /// Set by RuntimeBuffers. Copies that run twice or out of turn would overwrite live blocks.
+  bool prepared = false;
   bool committed = false;
 };
 

@@ -41,6 +41,13 @@ struct Executor::State {
     require_state(rank == 0, "rank ", rank, " only replays steps; requests go to rank 0");
   }
 
+  /// A request may end at any moment, so only an id that was never given out is a mistake.
+  void require_issued(uint64_t id) const {
+    channels.outbox.require_running();
+    require(id >= 1 && id < next_id, "request ", id,
+            " is unknown: this executor has not given out that id");
+  }
+
   int32_t vocab_size;
   int32_t rank;
   /// Outside the loop, only its thread-safe methods are called.
@@ -101,7 +108,8 @@ bool Executor::can_enqueue_requests() const {
 }
 
 void Executor::cancel_request(uint64_t id, std::optional<int32_t> sample, bool discard) {
-  Channels& channels = state().channels;
+  state().require_issued(id);
+  Channels& channels = state_->channels;
   require(!sample || !discard, "discard drops a whole request, so it takes no sample");
   const std::optional<int32_t> num_samples = channels.outbox.num_samples(id);
   if (!num_samples) {
@@ -121,6 +129,9 @@ std::vector<Response> Executor::await_responses(WantedIds ids, std::chrono::nano
 }
 
 int64_t Executor::get_num_responses_ready(std::optional<uint64_t> id) const {
+  if (id) {
+    state().require_issued(*id);
+  }
   return state().channels.outbox.num_ready(id);
 }
 

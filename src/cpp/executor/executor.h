@@ -35,7 +35,7 @@ class Executor {
   /// Queues all of the requests, or refuses the first bad one by its index and queues none.
   std::vector<uint64_t> enqueue_requests(std::span<const Request> requests);
   [[nodiscard]] bool can_enqueue_requests() const;
-  /// Does nothing for a request that is not open. `discard` drops its responses.
+  /// Does nothing for a request that has ended. `discard` drops its responses.
   void cancel_request(uint64_t id, std::optional<int32_t> sample, bool discard);
   std::vector<Response> await_responses(WantedIds ids, std::chrono::nanoseconds timeout);
   [[nodiscard]] int64_t get_num_responses_ready(std::optional<uint64_t> id) const;

@@ -37,7 +37,7 @@ RuntimeBuffers::RuntimeBuffers(const ModelConfig& model, const SharedTensor& kv_
       buffers_(make_buffers(model, kv_pool.view, cache_->shape(), max_num_tokens)),
       pool_(kv_pool, cache_->num_host_blocks()) {}
 
-void RuntimeBuffers::prepare(const ScheduledBatch& batch) {
+void RuntimeBuffers::prepare(ScheduledBatch& batch) {
   check(batch);
   rows_.clear();
   int32_t end = 0;
@@ -50,6 +50,7 @@ void RuntimeBuffers::prepare(const ScheduledBatch& batch) {
   // A commit need not mean that the device is done, as when the caller made up the tokens.
   pool_.stream().synchronize();
   pool_.copy_blocks(batch.copies);
+  batch.prepared = true;
   const StepBucket bucket = buffers_.analyze(batch, rows_);
   buffers_.write(bucket);
   buffers_.upload(bucket, pool_.stream());
@@ -68,6 +69,10 @@ void RuntimeBuffers::check(const ScheduledBatch& batch) const {
     check_token_ids("a request", request.tokens().subspan(sequence.position, sequence.num_tokens),
                     vocab_size_);
   }
+  require_state(!batch.prepared, "this batch is prepared already");
+  const auto previous = batch.previous.lock();
+  require_state(!previous || previous->prepared || previous->committed,
+                "the batch planned before this one is not prepared; prepare them in order");
 }
 
 void RuntimeBuffers::copy_blocks() {

@@ -18,7 +18,7 @@ class RuntimeBuffers {
                  std::shared_ptr<KVCacheManager> cache, int32_t max_num_tokens);
 
   /// Carries out the batch's block copies and brings its inputs to the device.
-  void prepare(const ScheduledBatch& batch);
+  void prepare(ScheduledBatch& batch);
   /// For a loop with no scheduler: carries out the copies that the cache has ordered.
   void copy_blocks();
   /// The last batch prepared. It has a logits row for each sequence that samples.
