@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from twinllm._extension import BuildInfo, build_info, load_extension
+from twinllm.inputs import PromptType, TextPrompt, TokensPrompt
 
 if TYPE_CHECKING:
     from twinllm.engine.outputs import CompletionOutput, RequestOutput
@@ -15,8 +16,11 @@ __all__ = [
     "LLM",
     "BuildInfo",
     "CompletionOutput",
+    "PromptType",
     "RequestOutput",
     "SamplingParams",
+    "TextPrompt",
+    "TokensPrompt",
     "binding_type",
     "build_info",
 ]

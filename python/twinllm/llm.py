@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, cast
 
 from twinllm.bindings.executor import IterationStats, KVCacheEventManager
+from twinllm.engine import vllm_options
 from twinllm.engine.args import EngineArgs
 from twinllm.engine.config import EngineConfig
 from twinllm.engine.device import choose_device
@@ -31,23 +32,44 @@ class LLM:
     def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
         args = EngineArgs.from_options(options)
         device = choose_device(args.device)
-        source = ModelSource(model, args.revision)
+        source = _source(model, args.revision, args)
         dtype = choose_dtype(args.dtype, source.config)
-        definition = define_model(source, dummy=args.load_format == "dummy")
+        definition = define_model(
+            source,
+            dummy=args.load_format == "dummy",
+            safetensors_only=args.load_format == "safetensors",
+            model_impl=args.model_impl,
+            trust_remote_code=args.trust_remote_code,
+            on_tensor_cores=device.type == "cuda" and dtype.itemsize == 2,
+        )
         self.config = EngineConfig.settle(args, definition.shape, device, dtype)
         self._builder = RequestBuilder(source, self.config, _load_tokenizer(source, args))
         self._engine = Engine(definition, self.config)
         self._finalizer = weakref.finalize(self, self._engine.close)
 
     def generate(
-        self, prompts: Prompts, sampling_params: Params = None, *, use_tqdm: bool = True
+        self,
+        prompts: Prompts,
+        sampling_params: Params = None,
+        *,
+        use_tqdm: bool = True,
+        priority: Sequence[int] | None = None,
+        tokenization_kwargs: Mapping[str, Any] | None = None,
+        **unsupported: Any,
     ) -> list[RequestOutput]:
         """Completes one prompt or several, and returns their outputs in the same order.
 
         `sampling_params` is one for all the prompts or one for each. A bad prompt raises
-        ValueError with its index before any is queued.
+        ValueError with its index before any is queued. `tokenization_kwargs` may hold
+        `add_special_tokens`.
         """
-        states, outputs = self._builder.build(prompts, sampling_params, streamed=False), []
+        encoding = tokenization_kwargs or {}
+        vllm_options.check_unknown("generate", unsupported, vllm_options.OF_CALLS, [])
+        vllm_options.check_unknown("tokenization_kwargs", encoding, {}, ["add_special_tokens"])
+        states = self._builder.build(
+            prompts, sampling_params, streamed=False, priority=priority, **encoding
+        )
+        outputs = []
         with (
             OutputStream(self._engine, states, ThreadInbox(), self) as stream,
             progress("Generating", len(states), "prompt", enabled=use_tqdm) as advance,
@@ -81,9 +103,12 @@ class LLM:
         sampling_params: Params = None,
         *,
         use_tqdm: bool = True,
+        priority: Sequence[int] | None = None,
         **template_options: Any,
     ) -> list[RequestOutput]:
         """Answers one conversation or several. `template_options` are those of `render_chat`."""
+        fixed = {name: template_options.pop(name, None) for name in vllm_options.OF_CALLS}
+        vllm_options.check_unknown("chat", fixed, vllm_options.OF_CALLS, [])
         is_one = not messages or isinstance(messages[0], Mapping)
         prompts = []
         for index, conversation in enumerate([messages] if is_one else messages):
@@ -91,7 +116,7 @@ class LLM:
                 text = self.render_chat(cast("Sequence[Message]", conversation), **template_options)
                 ids = self.encode(text, add_special_tokens=False)
             prompts.append({"prompt": text, "prompt_token_ids": ids})
-        return self.generate(prompts, sampling_params, use_tqdm=use_tqdm)
+        return self.generate(prompts, sampling_params, use_tqdm=use_tqdm, priority=priority)
 
     def render_chat(
         self,
@@ -129,6 +154,11 @@ class LLM:
         """What a call without `sampling_params` uses."""
         return self._builder.default_params
 
+    def reset_prefix_cache(self) -> bool:
+        """Keeps later requests from reusing what is cached now. It always succeeds."""
+        self._builder.forget_prefixes()
+        return True
+
     def get_latest_iteration_stats(self) -> list[IterationStats]:
         """The statistics of the steps since the last call."""
         return self._engine.router.executor.get_latest_iteration_stats()
@@ -165,10 +195,22 @@ class LLM:
         self.close()
 
 
+def _source(name: str | os.PathLike[str], revision: str | None, args: EngineArgs) -> ModelSource:
+    return ModelSource(
+        name,
+        revision,
+        overrides=args.json_object("hf_overrides"),
+        cache_dir=args.download_dir,
+        token=args.hf_token,
+    )
+
+
 def _load_tokenizer(model: ModelSource, args: EngineArgs) -> Tokenizer | None:
     if args.skip_tokenizer_init:
         return None
-    source = model if args.tokenizer is None else ModelSource(args.tokenizer)
+    source = model
+    if args.tokenizer is not None or args.tokenizer_revision is not None:
+        source = _source(args.tokenizer or model.name, args.tokenizer_revision, args)
     return Tokenizer(source, trust_remote_code=args.trust_remote_code)
 
 

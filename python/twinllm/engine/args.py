@@ -4,9 +4,12 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, Self
+
+from twinllm.engine import vllm_options
 
 if TYPE_CHECKING:
     import os
@@ -29,11 +32,29 @@ class EngineArgs:
         str, None, "A hub id or folder to take the tokenizer from, if not the model's."
     )
     revision: str | None = _option(str, None, "The model's branch, tag or commit on the hub.")
+    tokenizer_revision: str | None = _option(str, None, "The same for the tokenizer.")
+    download_dir: str | os.PathLike[str] | None = _option(
+        str, None, "Where files from the hub are kept, if not in its cache."
+    )
+    hf_token: str | bool | None = field(
+        default=None,
+        repr=False,
+        metadata={"type": str, "help": "The hub's token, if not HF_TOKEN."},
+    )
+    hf_overrides: Mapping[str, Any] | str | None = _option(
+        str, None, "A JSON object whose keys replace those of config.json."
+    )
+    model_impl: str = _option(
+        str, "auto", "native or transformers. auto is native for the models that have it."
+    )
     skip_tokenizer_init: bool = _option(bool, False, "Load no tokenizer: token ids in and out.")
     trust_remote_code: bool = _option(bool, False, "Let code from the model's repository run.")
     load_format: str = _option(str, "auto", "auto, safetensors, or dummy for random weights.")
     generation_config: str = _option(
         str, "auto", "auto takes sampling defaults from generation_config.json; vllm does not."
+    )
+    override_generation_config: Mapping[str, Any] | str | None = _option(
+        str, None, "A JSON object whose keys replace those sampling defaults."
     )
     device: str | torch.device = _option(
         str, "auto", "cpu, cuda or cuda:N. auto is the GPU when one can be used."
@@ -83,14 +104,24 @@ class EngineArgs:
     def from_options(cls, options: dict[str, Any]) -> Self:
         """Like the constructor, but names the nearest known option for an unknown one."""
         known = [option.name for option in fields(cls)]
-        for name in options.keys() - known:
-            hint = "".join(f"; did you mean {near}?" for near in get_close_matches(name, known, 1))
-            raise TypeError(f"LLM does not support the option {name!r}{hint}")
-        return cls(**options)
+        vllm_options.check_unknown("LLM", options, vllm_options.OF_LLM, known)
+        return cls(**{name: options[name] for name in known if options.get(name) is not None})
+
+    def json_object(self, option: str) -> Mapping[str, Any]:
+        """The value of an option that is a dict, or JSON on the command line."""
+        value = getattr(self, option) or {}
+        try:
+            value = json.loads(value) if isinstance(value, str) else value
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{option} is not valid JSON: {error}") from None
+        if not isinstance(value, Mapping):
+            raise ValueError(f"{option} must be a dict or a JSON object, not {value!r:.80}")
+        return value
 
     def __post_init__(self) -> None:
         """Checks the options that never reach the core."""
         _check_choice("load_format", self.load_format, ("auto", "safetensors", "dummy"))
+        _check_choice("model_impl", self.model_impl, ("auto", "native", "transformers"))
         _check_choice("generation_config", self.generation_config, ("auto", "vllm"))
         if not isinstance(self.low_vram, bool | None):
             raise TypeError(f"low_vram must be True, False or None, not {self.low_vram!r}")

@@ -1,7 +1,8 @@
 """Checks prompts and makes them into requests, with the model's defaults and end ids."""
 
-import copy
+import hashlib
 import random
+import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,7 +10,8 @@ from typing import Any, NamedTuple
 
 from twinllm.engine.config import EngineConfig
 from twinllm.engine.request_state import RequestState
-from twinllm.engine.sampling_params import MODEL_DEFAULTED, SamplingParams
+from twinllm.engine.sampling_params import MODEL_DEFAULTED, LogitsProcessor, SamplingParams
+from twinllm.engine.token_bans import AllowedTokens, BadWords
 from twinllm.engine.tokenizer import Tokenizer
 from twinllm.models.source import ModelSource
 
@@ -33,13 +35,20 @@ class RequestBuilder:
     ) -> None:
         self._tokenizer = tokenizer
         self._max_model_len = config.model.max_seq_len
+        self._vocab_size = config.model.vocab_size
+        self._salt_prefix: str | None = None
         self._seeds = None if config.args.seed is None else random.Random(config.args.seed)
-        generation = source.read_json("generation_config.json")
-        ids = _end_ids(generation) or _end_ids(source.config)
+        text_config = source.config.get("text_config") or {}
+        # Checkpoints from before generation_config.json keep its keys in their config.
+        generation = source.read_json("generation_config.json") or source.config
+        ids = _end_ids(generation) or _end_ids(source.config) or _end_ids(text_config)
         if tokenizer is not None and tokenizer.end_id is not None:
             ids.add(tokenizer.end_id)
         self._end_ids = sorted(token for token in ids if 0 <= token < config.model.vocab_size)
         honoured = generation if config.args.generation_config == "auto" else {}
+        if generation is source.config and not generation.get("do_sample"):
+            honoured = {}  # Such configs spell out transformers' own defaults, which mean nothing.
+        honoured = _overridden(honoured, config.args.json_object("override_generation_config"))
         self._defaults = _sampling_defaults(honoured)
         try:
             self._default_params = SamplingParams(
@@ -51,7 +60,7 @@ class RequestBuilder:
 
     @property
     def default_params(self) -> SamplingParams:
-        return copy.copy(self._default_params)
+        return self._default_params.clone()
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -63,15 +72,32 @@ class RequestBuilder:
         self.tokenizer.check_text(text, self._max_model_len)
         return self.tokenizer.encode([text], add_special_tokens=add_special_tokens)[0]
 
-    def build(self, prompts: Prompts, params: Params, *, streamed: bool) -> list[RequestState]:
+    def forget_prefixes(self) -> None:
+        """Salts later requests anew, so that they match no block of an earlier one."""
+        self._salt_prefix = secrets.token_hex(8)
+
+    def build(
+        self,
+        prompts: Prompts,
+        params: Params,
+        *,
+        streamed: bool,
+        priority: Sequence[int] | None = None,
+        add_special_tokens: bool = True,
+    ) -> list[RequestState]:
         """Raises for the first bad prompt, with its index."""
         listed, drafts, states = _as_list(prompts), [], []
+        if priority is not None and len(priority) != len(listed):
+            raise ValueError(f"there are {len(listed)} prompts but {len(priority)} priorities")
         for index, one in enumerate(self._one_for_each(params, len(listed))):
             with naming_prompt(index):
-                drafts.append(self._draft(listed[index], one))
+                own = one if priority is None else replace(one, priority=priority[index])
+                drafts.append(self._draft(listed[index], own))
         # Texts are encoded together, which the tokenizer does on several threads.
         texts = [draft.text for draft in drafts if draft.ids is None and draft.text is not None]
-        encoded = iter(self.tokenizer.encode(texts) if texts else ())
+        encoded = iter(
+            self.tokenizer.encode(texts, add_special_tokens=add_special_tokens) if texts else ()
+        )
         for index, draft in enumerate(drafts):
             with naming_prompt(index):
                 ids = next(encoded) if draft.ids is None else draft.ids
@@ -79,14 +105,31 @@ class RequestBuilder:
         return states
 
     def _one_for_each(self, params: Params, count: int) -> list[SamplingParams]:
-        """Copies, so that the caller may change theirs while the requests run."""
         if params is None or isinstance(params, SamplingParams):
-            return [copy.copy(params or self._default_params)] * count
-        if not all(isinstance(one, SamplingParams) for one in params):
+            return [self._prepared(params or self._default_params)] * count
+        listed = list(params) if isinstance(params, Iterable) else [params]
+        if not all(isinstance(one, SamplingParams) for one in listed):
             raise TypeError(f"sampling_params must be SamplingParams, not {params!r:.80}")
-        if len(params) != count:
-            raise ValueError(f"there are {count} prompts but {len(params)} SamplingParams")
-        return [copy.copy(one) for one in params]
+        if len(listed) != count:
+            raise ValueError(f"there are {count} prompts but {len(listed)} SamplingParams")
+        prepared: dict[int, SamplingParams] = {}
+        for index, one in enumerate(listed):
+            if id(one) not in prepared:
+                with naming_prompt(index):
+                    prepared[id(one)] = self._prepared(one)
+        return [prepared[id(one)] for one in listed]
+
+    def _prepared(self, given: SamplingParams) -> SamplingParams:
+        """A copy, so that the caller may change theirs while the requests run."""
+        params = given.clone()
+        bans: list[LogitsProcessor] = []
+        if params.allowed_token_ids is not None:
+            bans.append(AllowedTokens(params.allowed_token_ids, self._vocab_size))
+        if params.bad_words:
+            bans.append(BadWords(params.bad_words, self.tokenizer, self._max_model_len))
+        if bans:
+            params.logits_processors = [*(params.logits_processors or ()), *bans]
+        return params
 
     def _draft(self, prompt: Prompt, params: SamplingParams) -> _Draft:
         text: str | None = None
@@ -103,6 +146,9 @@ class RequestBuilder:
         params = draft.params
         if params.stop and self._tokenizer is None:
             raise ValueError("stop strings need a tokenizer, but skip_tokenizer_init is set")
+        if self._salt_prefix is not None:
+            salt = f"{self._salt_prefix}{params.cache_salt or ''}".encode()
+            params = replace(params, cache_salt=hashlib.sha256(salt).hexdigest())
         defaults = self._defaults
         if self._seeds is not None:
             defaults = defaults | {"seed": self._seeds.getrandbits(64)}
@@ -142,8 +188,6 @@ def _as_list(prompts: Prompts) -> list[Any]:
 def _as_ids(ids: Any) -> list[int]:
     if isinstance(ids, bytes) or not (isinstance(ids, Sequence) or hasattr(ids, "tolist")):
         raise TypeError(f"a prompt is a string or a list of token ids, not {ids!r:.80}")
-    if isinstance(ids, list):
-        return ids
     return list(ids.tolist() if hasattr(ids, "tolist") else ids)
 
 
@@ -157,6 +201,16 @@ def _content_of_dict(prompt: Mapping[str, Any]) -> Any:
 def _end_ids(config: Mapping[str, Any]) -> set[int]:
     ids = config.get("eos_token_id")
     return {token for token in (ids if isinstance(ids, list) else [ids]) if isinstance(token, int)}
+
+
+def _overridden(generation: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    known = (*MODEL_DEFAULTED, "do_sample", "max_new_tokens")
+    for key in sorted(overrides.keys() - known):
+        raise ValueError(
+            f"override_generation_config does not support {key!r}; these are: {', '.join(known)}"
+        )
+    sampling = {"do_sample": True} if "temperature" in overrides else {}
+    return {**generation, **sampling, **overrides}
 
 
 def _sampling_defaults(generation: Mapping[str, Any]) -> dict[str, Any]:

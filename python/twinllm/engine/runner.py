@@ -44,6 +44,10 @@ class Runner:
                 self._run_eagerly(step, process_logits)
                 self.executor.finish_step(step)
 
+    @property
+    def _uses_graphs(self) -> bool:
+        return not self._config.args.enforce_eager and getattr(self._model, "is_capturable", True)
+
     def _run_eagerly(self, step: Step, process_logits: LogitsHook | None = None) -> None:
         logits = self._model(step, self._kv_caches)
         if process_logits is not None and (rows := step.rows_to_process):
@@ -88,7 +92,7 @@ class Runner:
             budget = GpuBudget(config)
             self._model = self._load(definition)
             self._attach_pool(self._rehearse(budget), config.executor)
-            if not config.args.enforce_eager:
+            if self._uses_graphs:
                 advice = f"{_SMALLER_POOL}, or set enforce_eager"
                 with explaining_shortage(config, "to capture CUDA graphs", advice):
                     self._graphs = graphs.capture(
@@ -114,7 +118,7 @@ class Runner:
         # The activations stay reserved for eager steps; graphs need as much again in their pool.
         graph_bytes = activations + graphs.driver_bytes(num_graphs, config.model.num_layers)
         num_blocks = config.args.num_kv_blocks or budget.blocks_that_fit(
-            scoring_bytes(config) + (0 if config.args.enforce_eager else graph_bytes)
+            scoring_bytes(config) + (graph_bytes if self._uses_graphs else 0)
         )
         del self.executor, self.kv_pool, self._kv_caches
         return num_blocks

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, Self
 
 from twinllm.bindings.executor import OutputConfig, Request, SamplingConfig
 
@@ -43,6 +44,8 @@ class SamplingParams:
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     logit_bias: Mapping[int, float] | None = None
+    allowed_token_ids: Sequence[int] | None = None
+    bad_words: Sequence[str] | None = None
     logits_processors: Sequence[LogitsProcessor] | None = None
 
     max_tokens: int | None = 16
@@ -57,6 +60,7 @@ class SamplingParams:
     prompt_logprobs: int | None = None
     detokenize: bool = True
     skip_special_tokens: bool = True
+    spaces_between_special_tokens: bool = False
     include_stop_str_in_output: bool = False
 
     priority: int = 0
@@ -68,6 +72,20 @@ class SamplingParams:
 
     def __post_init__(self) -> None:
         self.to_request([0])
+
+    @classmethod
+    def from_optional(cls, **settings: Any) -> Self:
+        """Like the constructor, but None stands for the default, except in `max_tokens`."""
+        kept = (name for name in settings if settings[name] is not None or name == "max_tokens")
+        return cls(**{name: settings[name] for name in kept})
+
+    def clone(self) -> Self:
+        """A copy with lists and dicts of its own. The logits processors in them are shared."""
+        twin = copy.copy(self)
+        for field in fields(self):
+            if isinstance(value := getattr(self, field.name), list | dict | set):
+                setattr(twin, field.name, value.copy())
+        return twin
 
     @property
     def stop_strings(self) -> tuple[str, ...]:
@@ -133,5 +151,7 @@ class SamplingParams:
                 )
         if stops and not self.detokenize:
             raise ValueError("stop strings need detokenize=True")
+        if self.spaces_between_special_tokens:
+            raise ValueError("spaces_between_special_tokens=True is not supported; none are added")
         if not all(map(callable, self.logits_processors or ())):
             raise TypeError("logits_processors must hold functions")

@@ -4,6 +4,7 @@ Importing transformers takes seconds, so it waits for a chat template or for a t
 transformers does not take from `tokenizer.json` as it stands.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -65,6 +66,7 @@ class Tokenizer:
                     self._source.location,
                     revision=self._source.revision,
                     trust_remote_code=self._trust_remote_code,
+                    **self._source.hub_options,
                 )
             return self._pretrained
 
@@ -198,7 +200,23 @@ def _with_plain_content(message: Message) -> Message:
     content = message.get("content") or ""
     if not isinstance(content, str):
         content = "\n".join(map(_text_of_part, content))
-    return {**message, "content": content}
+    plain = {**message, "content": content}
+    # Templates take the mere presence of the key for a call.
+    if calls := plain.pop("tool_calls", None):
+        plain["tool_calls"] = [_with_parsed_arguments(call) for call in calls]
+    return plain
+
+
+def _with_parsed_arguments(call: object) -> object:
+    """OpenAI gives a call's arguments as JSON text, which a template would quote once more."""
+    match call:
+        case {"function": {"arguments": str(text), **function}, **rest}:
+            try:
+                arguments = json.loads(text or "{}")
+            except (ValueError, RecursionError):
+                raise ValueError(f"a tool call's arguments are not JSON: {text!r:.80}") from None
+            return {**rest, "function": {**function, "arguments": arguments}}
+    return call
 
 
 def _text_of_part(part: object) -> str:

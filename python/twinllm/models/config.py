@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from twinllm.models.rope import Rope
+from twinllm.models.rope import Rope, has_table
 
 _QWEN_DEFAULTS = {
     "max_position_embeddings": 32768,
@@ -25,10 +25,25 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "qwen3": _QWEN_DEFAULTS | {"head_dim": 128},
 }
 MODEL_TYPES = tuple(_DEFAULTS)
+_SILU = ("silu", "swish")
 
 
 class UnsupportedModelError(ValueError):
-    """The config asks for something that the decoder does not compute."""
+    """The config asks for something that twinllm does not compute."""
+
+
+def fits_decoder(config: Mapping[str, Any]) -> bool:
+    """False for a model that is better left to transformers' code than refused."""
+    is_known = config.get("model_type") in MODEL_TYPES
+    return is_known and config.get("hidden_act", "silu") in _SILU and has_table(config)
+
+
+def refuse_quantized(config: Mapping[str, Any]) -> None:
+    if config.get("quantization_config"):
+        raise UnsupportedModelError(
+            f"quantization_config {config['quantization_config']} is not supported; "
+            "use the model's unquantized weights"
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,12 +115,8 @@ def _refuse_unsupported(config: Mapping[str, Any]) -> None:
         raise UnsupportedModelError(
             f"architectures {architectures} are not supported; a {kind} model must be {expected}"
         )
-    if config.get("quantization_config"):
-        raise UnsupportedModelError(
-            f"quantization_config {config['quantization_config']} is not supported; "
-            "use the model's unquantized weights"
-        )
-    if (activation := config.get("hidden_act", "silu")) not in ("silu", "swish"):
+    refuse_quantized(config)
+    if (activation := config.get("hidden_act", "silu")) not in _SILU:
         raise UnsupportedModelError(f"hidden_act {activation!r} is not supported; only silu is")
     if config.get("is_causal") is False:
         raise UnsupportedModelError("is_causal false is not supported; attention must be causal")

@@ -6,10 +6,10 @@ from typing import Protocol
 
 import torch
 
-from twinllm.models.config import DecoderConfig
+from twinllm.models.config import DecoderConfig, fits_decoder, refuse_quantized
 from twinllm.models.loader import DecoderLoader
 from twinllm.models.model import Model
-from twinllm.models.source import ModelSource
+from twinllm.models.source import TRANSFORMERS_LOCK, ModelSource
 from twinllm.models.weights import CheckpointWeights, DummyWeights
 from twinllm.models.world import ALONE, World
 
@@ -63,9 +63,42 @@ class DecoderDefinition:
         return DecoderLoader(self.shape, weights, dtype, device, world).load(positions, on_layer)
 
 
-def define_model(source: ModelSource, *, dummy: bool = False) -> ModelDefinition:
-    """Checks the config, then fetches and checks the weight files. Loads nothing yet."""
-    if not source.config:
+def define_model(
+    source: ModelSource,
+    *,
+    dummy: bool = False,
+    safetensors_only: bool = False,
+    model_impl: str = "auto",
+    trust_remote_code: bool = False,
+    on_tensor_cores: bool = False,
+) -> ModelDefinition:
+    """Checks the config, then fetches and checks the weight files. Loads nothing yet.
+
+    `on_tensor_cores` says that the model will run in 16 bits on a GPU.
+    """
+    config = source.config
+    if not config:
         raise FileNotFoundError(f"{source.name} has no config.json")
-    shape = DecoderConfig.from_dict(source.config)
-    return DecoderDefinition(shape, None if dummy else CheckpointWeights(source))
+
+    def checkpoint() -> CheckpointWeights | None:
+        return None if dummy else CheckpointWeights(source, safetensors_only=safetensors_only)
+
+    if model_impl == "auto":
+        has_own_code = trust_remote_code and "AutoModelForCausalLM" in (
+            config.get("auto_map") or ()
+        )
+        model_impl = "native" if fits_decoder(config) and not has_own_code else "transformers"
+    if model_impl == "native":
+        return DecoderDefinition(DecoderConfig.from_dict(config), checkpoint())
+    refuse_quantized(config)
+    with TRANSFORMERS_LOCK:
+        from twinllm.models.fallback.definition import FallbackDefinition
+
+        definition = FallbackDefinition(
+            source,
+            dummy=dummy,
+            trust_remote_code=trust_remote_code,
+            on_tensor_cores=on_tensor_cores,
+        )
+    checkpoint()  # transformers reads the files, but would not name a damaged one.
+    return definition

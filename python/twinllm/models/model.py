@@ -29,5 +29,5 @@ class Model(Protocol):
     def __call__(self, batch: Batch, kv_caches: Sequence[torch.Tensor]) -> torch.Tensor:
         """Writes the batch's KV to each layer's cache; returns `[len(logit_rows), vocab]` logits.
 
-        It must be fit for capture in a CUDA graph.
+        It must be fit for capture in a CUDA graph, unless the model sets `is_capturable` to False.
         """

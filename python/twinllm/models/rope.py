@@ -57,10 +57,17 @@ def _yarn_magnitude(settings: _Settings) -> float:
 # Each variant with the settings that it cannot do without.
 _VARIANTS: dict[str, tuple[_Variant, tuple[str, ...]]] = {
     "default": (_default, ()),
+    "dynamic": (_default, ()),  # It changes only past the trained length, which is our limit.
     "linear": (_linear, ("factor",)),
     "llama3": (_llama3, ("factor", "low_freq_factor", "high_freq_factor")),
     "yarn": (_yarn, ("factor",)),
 }
+
+
+def has_table(config: _Settings) -> bool:
+    """False for the kinds of RoPE that only transformers' own code computes."""
+    given = config.get("rope_scaling") or config.get("rope_parameters")
+    return not isinstance(given, dict) or given.get("rope_type", given.get("type")) != "longrope"
 
 
 class Rope:

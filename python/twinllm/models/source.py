@@ -3,9 +3,11 @@
 import json
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from twinllm.models.overrides import overridden
 
 # Held to import transformers or load with it. Its lazy imports break when two threads race.
 TRANSFORMERS_LOCK = threading.Lock()
@@ -14,7 +16,18 @@ TRANSFORMERS_LOCK = threading.Lock()
 class ModelSource:
     """Finds a model's files. From the hub it downloads only those that are asked for."""
 
-    def __init__(self, model: str | os.PathLike[str], revision: str | None = None) -> None:
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        revision: str | None = None,
+        *,
+        overrides: Mapping[str, Any] | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        token: str | bool | None = None,
+    ) -> None:
+        """`overrides` replace keys of the config. `cache_dir` and `token` are the hub client's."""
+        self.hub_options: dict[str, Any] = {"cache_dir": cache_dir, "token": token}
+        self.is_overridden = bool(overrides)
         self.name = os.fspath(model)
         self.revision = revision
         self._is_local = Path(self.name).expanduser().is_dir()
@@ -22,7 +35,7 @@ class ModelSource:
             raise ValueError(f"revision {revision!r} needs a hub id, but {self.name} is a folder")
         self.folder = Path(self.name).expanduser() if self._is_local else self._first_download()
         self.location = str(self.folder) if self._is_local else self.name
-        self.config = self.read_json("config.json")
+        self.config = overridden(self.read_json("config.json"), overrides or {})
 
     def fetch(self, names: Sequence[str]) -> None:
         """Makes those of the named files that the model has present in `folder`."""
@@ -66,6 +79,10 @@ class ModelSource:
 
         return Path(
             snapshot_download(
-                self.name, revision=self.revision, allow_patterns=list(names), tqdm_class=LateBar
+                self.name,
+                revision=self.revision,
+                allow_patterns=list(names),
+                tqdm_class=LateBar,
+                **self.hub_options,
             )
         )

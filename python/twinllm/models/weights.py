@@ -1,23 +1,25 @@
-"""Where weights come from: safetensors files or a random generator.
+"""Where weights come from: a checkpoint's files or a random generator.
 
 Names are transformers', without the leading `model.`.
 """
 
 import math
+import pickle
+import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 from safetensors import SafetensorError, safe_open
 
 from twinllm.models.source import ModelSource
 
-_SINGLE_FILE = "model.safetensors"
-_INDEX_FILE = "model.safetensors.index.json"
+_SAFETENSORS = "model.safetensors"
+_PICKLE = "pytorch_model.bin"
 
 
 @dataclass(frozen=True)
@@ -44,15 +46,15 @@ class Weights(Protocol):
 
 
 class CheckpointWeights:
-    """One safetensors file or the shards of an index. Every file is checked on construction."""
+    """One file or the shards of an index. Every file is checked on construction."""
 
-    def __init__(self, source: ModelSource) -> None:
+    def __init__(self, source: ModelSource, *, safetensors_only: bool = False) -> None:
         self._folder = source.folder
         self._places: dict[str, tuple[Path, str]] = {}
-        for path in _weight_files(source):
-            with _opened(path) as file:
-                keys = file.keys()
-            self._places |= {key.removeprefix("model."): (path, key) for key in keys}
+        names = [_SAFETENSORS] if safetensors_only else [_SAFETENSORS, _PICKLE]
+        for path in _weight_files(source, names):
+            with _opened(path) as (keys, _):
+                self._places |= {key.removeprefix("model."): (path, key) for key in keys}
 
     def fill(self, name: str, out: torch.Tensor, shard: Shard | None = None) -> None:
         stored = self._mapped(name)
@@ -79,9 +81,8 @@ class CheckpointWeights:
             raise ValueError(f"the weight {name} is missing from the checkpoint in {self._folder}")
         path, key = self._places[name]
         # A mapping for each tensor, so that the pages read leave the process with the tensor.
-        with _opened(path) as file:
-            tensor: torch.Tensor = file.get_tensor(key)
-        return tensor
+        with _opened(path) as (_, read):
+            return read(key)
 
 
 class DummyWeights:
@@ -106,17 +107,20 @@ class DummyWeights:
         return first
 
 
-def _weight_files(source: ModelSource) -> list[Path]:
-    source.fetch([_SINGLE_FILE, _INDEX_FILE])
-    if (source.folder / _SINGLE_FILE).is_file():
-        return [source.folder / _SINGLE_FILE]
-    index = source.folder / _INDEX_FILE
-    if not index.is_file():
-        raise FileNotFoundError(
-            f"{source.name} has neither {_SINGLE_FILE} nor {_INDEX_FILE}; "
-            "weights are read from safetensors only"
-        )
-    weight_map = source.read_json(_INDEX_FILE).get("weight_map")
+def _weight_files(source: ModelSource, names: list[str]) -> list[Path]:
+    """The file of the first of `names` that the model has, or the shards that stand for it."""
+    for name in names:
+        index = f"{name}.index.json"
+        source.fetch([name, index])
+        if (source.folder / name).is_file():
+            return [source.folder / name]
+        if (source.folder / index).is_file():
+            return _shards(source, source.folder / index)
+    raise FileNotFoundError(f"{source.name} has no {' or '.join(names)}, whole or in shards")
+
+
+def _shards(source: ModelSource, index: Path) -> list[Path]:
+    weight_map = source.read_json(index.name).get("weight_map")
     if not isinstance(weight_map, dict):
         raise ValueError(f"{index} has no weight_map")
     shards = sorted({str(shard) for shard in weight_map.values()})
@@ -130,9 +134,25 @@ def _weight_files(source: ModelSource) -> list[Path]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path) -> Iterator[tuple[Iterable[str], Callable[[str], torch.Tensor]]]:
+    """The keys in a file, and a function that reads one."""
+    if path.suffix == ".bin":
+        tensors = _unpickled(path)
+        yield tensors, tensors.__getitem__
+        return
     try:
         with safe_open(path, framework="pt") as file:
-            yield file
+            yield file.keys(), file.get_tensor
     except SafetensorError as error:
         raise ValueError(f"{path} is cut short or damaged ({error}); fetch it again") from None
+
+
+def _unpickled(path: Path) -> dict[str, torch.Tensor]:
+    """`weights_only` keeps the file from running code."""
+    try:
+        tensors = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except (pickle.UnpicklingError, EOFError, OSError, RuntimeError, LookupError):
+        tensors = None
+    if not isinstance(tensors, dict):
+        raise ValueError(f"{path} is cut short, damaged or holds more than tensors; fetch it again")
+    return tensors

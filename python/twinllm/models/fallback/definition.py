@@ -13,6 +13,7 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
 )
+from transformers.utils.logging import set_tqdm_hook
 
 from twinllm.models.config import UnsupportedModelError
 from twinllm.models.fallback.fast_layers import speed_up
@@ -22,7 +23,7 @@ from twinllm.models.fallback.self_check import SelfCheck
 from twinllm.models.fallback.survey import survey
 from twinllm.models.model import Model
 from twinllm.models.source import TRANSFORMERS_LOCK, ModelSource
-from twinllm.models.weights import CheckpointWeights
+from twinllm.models.world import ALONE, World
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "attention", "global", "local"}
 _GENERATING_SUFFIXES = ("ForCausalLM", "LMHeadModel")
@@ -42,7 +43,7 @@ class FallbackDefinition:
         self._trust_remote_code = trust_remote_code
         if trust_remote_code:
             source.fetch(["*.py"])
-        with TRANSFORMERS_LOCK, self._refusing():
+        with self._refusing():
             self._config = self._read_config()
             with torch.device("meta"):
                 # Of the ways to run experts, this one needs no values.
@@ -51,12 +52,20 @@ class FallbackDefinition:
             fix_rope(network)
             positions = count_positions(self._config.get_text_config())
             self.shape = survey(network, positions, _FAST_GPU_HEAD_SIZES if on_tensor_cores else ())
-        if not dummy:
-            CheckpointWeights(source)  # Fetches the files and names a damaged one.
 
     def load(
-        self, dtype: torch.dtype, device: torch.device, positions: int, on_layer: Callable[[], None]
+        self,
+        dtype: torch.dtype,
+        device: torch.device,
+        positions: int,
+        on_layer: Callable[[], None],
+        world: World = ALONE,
     ) -> Model:
+        if world.size > 1:
+            raise UnsupportedModelError(
+                f"tensor_parallel_size is {world.size}, but {self._source.name} runs through "
+                "transformers' code, which takes one rank"
+            )
         with TRANSFORMERS_LOCK:
             network = self._make_up(dtype, device) if self._dummy else self._read_weights(dtype)
         _move(network.requires_grad_(False), device, self.shape.num_layers, on_layer)
@@ -101,6 +110,8 @@ class FallbackDefinition:
         config = AutoConfig.from_pretrained(
             self._source.folder, trust_remote_code=self._trust_remote_code
         )
+        if self._source.is_overridden:  # Built anew, since a config derives values from others.
+            config = type(config).from_dict(copy.deepcopy(given), name_or_path=config.name_or_path)
         if config.is_encoder_decoder:
             raise ValueError("it has an encoder, and only decoder-only models run")
         if not runs_code and type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
@@ -141,13 +152,14 @@ class FallbackDefinition:
 
     def _read_weights(self, dtype: torch.dtype) -> Any:
         folder = self._source.folder
-        network, report = AutoModelForCausalLM.from_pretrained(
-            folder,
-            use_safetensors=True,
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,
-            **self._options(dtype),
-        )
+        with _without_progress_bars():
+            network, report = AutoModelForCausalLM.from_pretrained(
+                folder,
+                weights_only=True,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,
+                **self._options(dtype),
+            )
         # transformers fills these with random numbers and goes on.
         for name in sorted(report["missing_keys"]):
             raise ValueError(f"the weight {name} is missing from the checkpoint in {folder}")
@@ -157,6 +169,16 @@ class FallbackDefinition:
                 f"but config.json implies {list(implied)}"
             )
         return network
+
+
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    """transformers draws its bar even where stderr is no terminal."""
+    earlier = set_tqdm_hook(lambda bar, items, options: bar(*items, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(earlier)
 
 
 def _refuse_by_class(network: Any, architectures: list[str]) -> None:

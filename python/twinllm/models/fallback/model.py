@@ -60,7 +60,11 @@ class _PagedAttention:
         call, kv_cache = next(self._layers)
         parts = [
             self._fitted(part, heads, kv_cache.dtype)
-            for part, heads in ((query, self._heads), (key, self._kv_heads), (value, self._kv_heads))
+            for part, heads in (
+                (query, self._heads),
+                (key, self._kv_heads),
+                (value, self._kv_heads),
+            )
         ]
         tokens = query.shape[2]
         out = kv_cache.new_empty(1, tokens, self._heads, self._head_size)

@@ -1,0 +1,5 @@
+"""`SamplingParams`, at vLLM's path."""
+
+from twinllm.engine.sampling_params import SamplingParams
+
+__all__ = ["SamplingParams"]
