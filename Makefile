@@ -9,11 +9,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
-BINDING ?= nanobind
+BINDING ?= $(or $(TWINLLM_BINDING_TYPE),nanobind)
 PROMPT = Explain in two sentences what a KV cache is.
 PYTEST_ARGS ?=
 
 BINDINGS := nanobind pybind
+override BINDING := $(BINDING:pybind11=pybind)
+ifeq ($(filter $(BINDING),$(BINDINGS)),)
+$(error BINDING is '$(BINDING)'; the choices are nanobind and pybind (or pybind11))
+endif
+
 CPP_FILES = $(shell find src -name '*.h' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu')
 JOBS := $(shell nproc)
 
@@ -28,7 +33,7 @@ endif
 # Runs Python on the build of one binding.
 python_with = PYTHONPATH=$(abspath build/site/$(1))$${PYTHONPATH:+:$$PYTHONPATH} $(python)
 
-.PHONY: run test parity same-tests stubs lint lint-python lint-cpp format clean
+.PHONY: run test parity same-tests stubs lint lint-python lint-format lint-cpp format clean
 .PHONY: $(BINDINGS:%=build-%) $(BINDINGS:%=test-%)
 # The two bindings share one build folder, so that the core is compiled once.
 .NOTPARALLEL:
@@ -61,16 +66,18 @@ parity: $(call needs,test) $(BINDINGS:%=build-%)
 stubs: build-$(BINDING)
 	$(call python_with,$(BINDING)) tools/generate_stubs.py python/twinllm/bindings
 
-lint: lint-python lint-cpp
+lint: lint-python lint-format lint-cpp
 
 lint-python: $(call needs,lint)
 	$(python) -m ruff check .
 	$(python) -m ruff format --check .
 	$(python) -m mypy
 
+lint-format: $(call needs,lint)
+	@clang-format --dry-run --Werror $(CPP_FILES)
+
 # clang-tidy reads the flags of a CPU-only build; each binding's tree needs its own.
 lint-cpp: $(call needs,lint)
-	@clang-format --dry-run --Werror $(CPP_FILES)
 	for binding in $(BINDINGS); do \
 	    cmake -S . -B build/lint/$$binding --log-level=WARNING -DBINDING_TYPE=$$binding \
 	        -DCUDA_ARCHITECTURES=none -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \

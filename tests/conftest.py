@@ -1,6 +1,7 @@
 import functools
 import gc
 import os
+import signal
 
 import pytest
 
@@ -15,6 +16,8 @@ collect_ignore = ["bindings/test_both_builds.py"]
 
 
 def pytest_configure():
+    # A shell starts its background jobs with SIGINT ignored, and their children inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     expected = os.environ.get("TWINLLM_EXPECTED_BINDING", twinllm.binding_type)
     if twinllm.binding_type != expected:
         raise pytest.UsageError(

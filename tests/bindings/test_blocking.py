@@ -42,8 +42,6 @@ def test_wait_lasts_its_timeout(timeout):
 @pytest.mark.timeout(30, method="thread")
 @pytest.mark.parametrize("timeout", [None, math.inf, timedelta.max])
 def test_ctrl_c_ends_an_endless_wait(timeout):
-    # A shell starts its background jobs with SIGINT ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     # The timer needs the GIL to fire, so this also shows that the wait has released it.
     timer = threading.Timer(0.2, signal.raise_signal, [signal.SIGINT])
     try:
@@ -52,7 +50,6 @@ def test_ctrl_c_ends_an_endless_wait(timeout):
             _probes.wait(timeout)
     finally:
         timer.cancel()
-        signal.signal(signal.SIGINT, previous)
 
 
 def test_exit_with_daemon_threads_and_live_objects_is_silent():
