@@ -1,0 +1,1 @@
+"""An HTTP server with OpenAI's protocol, on top of `LLM`."""

@@ -1,0 +1,201 @@
+"""The JSON of a reply: one object, or server-sent events."""
+
+import json
+import time
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+from twinllm.engine.outputs import CompletionOutput, RequestOutput
+from twinllm.llm import LLM
+from twinllm.server.logprobs import LogprobWriter, by_token_id
+from twinllm.server.protocol import (
+    ChatRequest,
+    CompletionRequest,
+    GenerationRequest,
+    StreamOptions,
+)
+
+DONE = "data: [DONE]\n\n"
+
+# Escapes all but ASCII, since some clients also end a line at U+0085 and U+2028.
+_to_json = json.JSONEncoder(allow_nan=False, separators=(",", ":"), check_circular=False).encode
+_NO_OPTIONS = StreamOptions()
+
+_Request = TypeVar("_Request", bound=GenerationRequest)
+Choice = dict[str, Any]
+
+
+class Reply(ABC, Generic[_Request]):
+    """Turns the outputs of one request into text for its client."""
+
+    _ID_PREFIX: ClassVar[str]
+    _WHOLE_KIND: ClassVar[str]
+    _CHUNK_KIND: ClassVar[str]
+    # What stands before and after the text in a chunk's choice.
+    _AROUND_TEXT: ClassVar[tuple[str, str]]
+
+    def __init__(
+        self,
+        llm: LLM,
+        request: _Request,
+        model_name: str,
+        prompts: Sequence[Sequence[int]],
+        num_top_logprobs: int | None,
+    ) -> None:
+        self._llm = llm
+        self._request = request
+        self._n = request.n
+        self._num_top_logprobs = num_top_logprobs
+        self._options = request.stream_options or _NO_OPTIONS
+        # Without a tokenizer the ids are all that there is to give.
+        self._gives_ids = request.return_token_ids or llm.config.args.skip_tokenizer_init
+        self._prompt_tokens = sum(map(len, prompts))
+        self._completion_tokens = 0
+        self._cached_tokens: dict[int, int] = {}
+        self._begun: set[int] = set()
+        self._logprob_writers: dict[int, LogprobWriter] = {}
+
+        self.has_logprobs = num_top_logprobs is not None or request.prompt_logprobs is not None
+        self._is_plain = not (self.has_logprobs or self._options.continuous_usage_stats)
+        header = {
+            "id": f"{self._ID_PREFIX}-{uuid.uuid4().hex}",
+            "object": self._CHUNK_KIND if request.stream else self._WHOLE_KIND,
+            "created": int(time.time()),
+            "model": model_name,
+        }
+        self._head = _to_json(header).removesuffix("}") + ',"choices":['
+        self._tail = '],"usage":null}' if self._options.include_usage else "]}"
+
+    def events(self, output: RequestOutput) -> str:
+        """An event for each sample. Most are text set between fixed pieces, which is quick."""
+        events = ""
+        for sample in output.outputs:
+            index = output.prompt_index * self._n + sample.index
+            if self._is_plain and sample.finish_reason is None and index in self._begun:
+                self._completion_tokens += len(sample.token_ids)
+                before, after = self._AROUND_TEXT
+                ids = f',"token_ids":{sample.token_ids}' if self._gives_ids else ""
+                events += (
+                    f'data: {self._head}{{"index":{index},{before}{_to_json(sample.text)}{after},'
+                    f'"logprobs":null,"finish_reason":null{ids}}}{self._tail}\n\n'
+                )
+            else:
+                events += self._full_events(index, output, sample)
+        return events
+
+    def last_events(self) -> str:
+        usage = f"data: {self._head}{self._usage_tail()}\n\n" if self._options.include_usage else ""
+        return usage + DONE
+
+    def whole(self, outputs: Iterable[RequestOutput]) -> str:
+        """The reply that is not streamed, from the finished outputs in their prompts' order."""
+        choices = [
+            _to_json(self._choice(output.prompt_index * self._n + sample.index, output, sample))
+            for output in outputs
+            for sample in output.outputs
+        ]
+        return self._head + ",".join(choices) + self._usage_tail()
+
+    @abstractmethod
+    def _content(self, index: int, output: RequestOutput, sample: CompletionOutput) -> Choice:
+        """The text and the logprobs of a choice."""
+
+    def _opening(self, index: int) -> list[Choice]:
+        """The choices of the events that come before a choice's first text."""
+        return []
+
+    def _full_events(self, index: int, output: RequestOutput, sample: CompletionOutput) -> str:
+        choices = [] if index in self._begun else self._opening(index)
+        choices.append(self._choice(index, output, sample))
+        tail = self._usage_tail() if self._options.continuous_usage_stats else self._tail
+        return "".join(f"data: {self._head}{_to_json(choice)}{tail}\n\n" for choice in choices)
+
+    def _choice(self, index: int, output: RequestOutput, sample: CompletionOutput) -> Choice:
+        choice = {"index": index, **self._content(index, output, sample)}
+        choice |= {"finish_reason": sample.finish_reason, "stop_reason": sample.stop_reason}
+        if self._gives_ids:
+            choice["token_ids"] = sample.token_ids
+        if self._request.return_token_ids and index not in self._begun:
+            choice["prompt_token_ids"] = output.prompt_token_ids
+        if self._request.prompt_logprobs is not None:
+            choice["prompt_logprobs"] = by_token_id(output.prompt_logprobs or ())
+        self._begun.add(index)
+        self._completion_tokens += len(sample.token_ids)
+        self._cached_tokens[output.prompt_index] = output.num_cached_tokens
+        return choice
+
+    def _usage_tail(self) -> str:
+        usage = {
+            "prompt_tokens": self._prompt_tokens,
+            "completion_tokens": self._completion_tokens,
+            "total_tokens": self._prompt_tokens + self._completion_tokens,
+            "prompt_tokens_details": {"cached_tokens": sum(self._cached_tokens.values())},
+        }
+        return f'],"usage":{_to_json(usage)}}}'
+
+    def _logprob_writer(self, index: int) -> LogprobWriter | None:
+        if self._num_top_logprobs is not None and index not in self._logprob_writers:
+            self._logprob_writers[index] = LogprobWriter(
+                self._llm,
+                self._num_top_logprobs,
+                names_by_id=self._request.return_tokens_as_token_ids,
+                skip_special_tokens=self._request.skip_special_tokens,
+            )
+        return self._logprob_writers.get(index)
+
+
+class ChatReply(Reply[ChatRequest]):
+    _ID_PREFIX = "chatcmpl"
+    _WHOLE_KIND = "chat.completion"
+    _CHUNK_KIND = "chat.completion.chunk"
+    _AROUND_TEXT = ('"delta":{"content":', "}")
+
+    def _opening(self, index: int) -> list[Choice]:
+        delta = {"role": "assistant", "content": ""}
+        return [{"index": index, "delta": delta, "logprobs": None, "finish_reason": None}]
+
+    def _content(self, index: int, output: RequestOutput, sample: CompletionOutput) -> Choice:
+        writer = self._logprob_writer(index)
+        logprobs = writer and writer.for_chat(sample.token_ids, sample.logprobs or ())
+        if self._request.stream:
+            return {"delta": {"content": sample.text}, "logprobs": logprobs}
+        message = {"role": "assistant", "content": sample.text, "refusal": None}
+        return {"message": message, "logprobs": logprobs}
+
+
+class CompletionReply(Reply[CompletionRequest]):
+    _ID_PREFIX = "cmpl"
+    _WHOLE_KIND = _CHUNK_KIND = "text_completion"
+    _AROUND_TEXT = ('"text":', "")
+
+    # They come with a prompt's first output alone, and each of its samples echoes them.
+    _scored: dict[int, RequestOutput] | None = None
+
+    def _choice(self, index: int, output: RequestOutput, sample: CompletionOutput) -> Choice:
+        if self._request.only_echoes:
+            sample = CompletionOutput(sample.index, "", [], finish_reason="length")
+        return super()._choice(index, output, sample)
+
+    def _content(self, index: int, output: RequestOutput, sample: CompletionOutput) -> Choice:
+        writer = self._logprob_writer(index)
+        text, echoed = "", None
+        if self._request.echo and index not in self._begun:
+            text = self._prompt_text(output)
+            if self._scored is None:
+                self._scored = {}
+            scored = self._scored.setdefault(output.prompt_index, output).prompt_logprobs
+            if writer is not None and scored is not None:
+                echoed = writer.for_echo(output.prompt_token_ids, scored, text)
+        logprobs = writer and writer.for_completion(sample.token_ids, sample.logprobs or ())
+        if echoed and logprobs:
+            logprobs = {column: echoed[column] + logprobs[column] for column in echoed}
+        return {"text": text + sample.text, "logprobs": logprobs}
+
+    def _prompt_text(self, output: RequestOutput) -> str:
+        if isinstance(prompt := self._request.prompt[output.prompt_index], str):
+            return prompt
+        if self._llm.config.args.skip_tokenizer_init:
+            return ""
+        return self._llm.decode(prompt, skip_special_tokens=self._request.skip_special_tokens)

@@ -1,0 +1,96 @@
+"""Carries the outputs of a queued request to its client."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from twinllm.engine.outputs import RequestOutput
+from twinllm.engine.streams import AsyncOutputStream
+from twinllm.server.errors import ApiError
+from twinllm.server.replies import DONE, Reply
+
+_EVENT_HEADERS = (
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),  # Or nginx holds the events back.
+)
+# The logprobs of more tokens than this are written on a thread, to keep other streams going.
+_MAX_INLINE_LOGPROBS = 32
+
+
+class GenerationResponse(Response):
+    """Aborts the request when its client goes.
+
+    A slow client makes only its own task wait. The engine goes on, frees the blocks at the end, and
+    the stream merges what has not been read.
+    """
+
+    def __init__(
+        self,
+        stream: AsyncOutputStream,
+        reply: Reply[Any],
+        record: Callable[[RequestOutput], None],
+        *,
+        is_streamed: bool,
+    ) -> None:
+        super().__init__()
+        self._stream = stream
+        self._reply = reply
+        self._record = record
+        self._is_streamed = is_streamed
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        watcher = asyncio.create_task(self._abort_on_disconnect(receive))
+        try:
+            if self._is_streamed:
+                await self._send_events(send)
+            else:
+                await (await self._whole())(scope, receive, send)
+        finally:
+            watcher.cancel()
+            self._stream.abort()
+
+    async def _abort_on_disconnect(self, receive: Receive) -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        self._stream.abort()
+
+    async def _send_events(self, send: Send) -> None:
+        reply, record = self._reply, self._record
+        await send({"type": "http.response.start", "status": 200, "headers": _EVENT_HEADERS})
+        try:
+            async for output in self._stream:
+                record(output)
+                if reply.has_logprobs and _num_logprobs(output) > _MAX_INLINE_LOGPROBS:
+                    text = await asyncio.to_thread(reply.events, output)
+                else:
+                    text = reply.events(output)
+                await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
+            text = reply.last_events()
+        except RuntimeError as error:
+            text = f"data: {ApiError(503, str(error)).to_json()}\n\n{DONE}"
+        await send({"type": "http.response.body", "body": text.encode()})
+
+    async def _whole(self) -> Response:
+        gathered: dict[int, RequestOutput] = {}
+        try:
+            async for output in self._stream:
+                self._record(output)
+                if (earlier := gathered.setdefault(output.prompt_index, output)) is not output:
+                    earlier.add(output)
+        except RuntimeError as error:
+            return ApiError(503, str(error)).response()
+        outputs = [gathered[index] for index in sorted(gathered)]
+        if self._reply.has_logprobs:
+            text = await asyncio.to_thread(self._reply.whole, outputs)
+        else:
+            text = self._reply.whole(outputs)
+        return Response(text, media_type="application/json")
+
+
+def _num_logprobs(output: RequestOutput) -> int:
+    generated = sum(len(sample.token_ids) for sample in output.outputs)
+    return generated + len(output.prompt_logprobs or ())

@@ -1,0 +1,27 @@
+"""The options and limits of a server."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+MAX_N = 128
+MAX_CHOICES = 4096  # Prompts times n, in one request.
+MAX_MESSAGES = 16384
+BODY_SECONDS = 60  # For a request's body to arrive.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerSettings:
+    served_model_names: Sequence[str]
+    """Requests may use any of them; replies give the first."""
+    api_keys: Sequence[str] = field(default=(), repr=False)
+    chat_template: str | None = None
+    allowed_origins: Sequence[str] = ()
+    max_body_bytes: int = 8 * 2**20
+    max_num_queued_reqs: int = 4096
+    """Prompts that are being tokenized, wait or run."""
+
+    def __post_init__(self) -> None:
+        if not self.served_model_names:
+            raise ValueError("a server needs a model name")
+        if not all(key.strip() for key in self.api_keys):
+            raise ValueError("an API key is empty; give a key, or leave the option out")
