@@ -146,6 +146,15 @@ class LLM:
         """The token ids of a text prompt."""
         return self._builder.encode(text, add_special_tokens=add_special_tokens)
 
+    def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str:
+        """The text of token ids."""
+        tokenizer = self._builder.tokenizer
+        return tokenizer.decode(ids, mid_text=False, skip_special_tokens=skip_special_tokens)
+
+    def token_bytes(self, token: int, *, skip_special_tokens: bool = False) -> bytes:
+        """What a token adds to a text's UTF-8, which may be a part of a character."""
+        return self._builder.tokenizer.token_bytes(token, skip_special_tokens)
+
     def get_tokenizer(self) -> Any:
         """The model's tokenizer from transformers, which the first call imports."""
         return self._builder.tokenizer.pretrained()

@@ -1,24 +1,19 @@
 """Reads a recorded space: a CSV file with a column for each parameter and one for the time."""
 
-import csv
-import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from twinllm.autotune.space import Config, Space
+from twinllm.tables import Table, column_name, read_table
 
 Value = int | float | str
-_Row = tuple[int, list[str]]  # A line number and its cells.
 
-MAX_FILE_BYTES = 256 << 20
 TIME_COLUMN = "time_ms"
 
-_SEPARATORS = ",;\t|"
-_MAX_ROWS_ABOVE_HEADER = 100
 _FAILED = frozenset(
     ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "infinity", "failed", "error")
 )
@@ -58,8 +53,9 @@ def read_recorded_space(
     are left out. Columns of text are always choices. Raises ValueError for a file it cannot use.
     """
     try:
-        names, times = _read_times(_read_text(path))
-    except (ValueError, csv.Error) as error:
+        table = read_table(path, _is_header, f"the parameters and {TIME_COLUMN}")
+        names, times = _read_times(table)
+    except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     columns = zip(names, zip(*times, strict=True), strict=True)
     values = {name: sorted(set(column), key=_numbers_first) for name, column in columns}
@@ -73,11 +69,6 @@ def read_recorded_space(
     return RecordedSpace(path.stem, space, times)
 
 
-def column_name(heading: str) -> str:
-    """One spelling for a heading: `Time (ms)` and `TIME_MS` are both `time_ms`."""
-    return re.sub(r"[\W_]+", "_", heading.casefold()).strip("_")
-
-
 def _select(names: list[str], given: Sequence[str] | None, habit: re.Pattern[str]) -> list[str]:
     if given is None:
         return [name for name in names if habit.fullmatch(name)]
@@ -88,40 +79,12 @@ def _numbers_first(value: Value) -> tuple[bool, Value]:
     return isinstance(value, str), value
 
 
-def _read_text(path: Path) -> str:
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
-        raise ValueError(f"has {size >> 20} MiB, and the limit is {MAX_FILE_BYTES >> 20} MiB")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError("is not UTF-8 text; save it as CSV in UTF-8") from None
+def _is_header(names: list[str]) -> bool:
+    return TIME_COLUMN in names and sum(map(bool, names)) > 1
 
 
-def _rows(text: str, separator: str) -> Iterator[_Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    for row in reader:
-        cells = [cell.strip().casefold() for cell in row]
-        if any(cells):
-            yield reader.line_num, cells
-
-
-def _find_table(text: str) -> tuple[list[str], list[_Row]]:
-    """The column names and the rows below them. The header also gives the separator away."""
-    for separator in _SEPARATORS:
-        rows = _rows(text, separator)
-        for _, (_, cells) in zip(range(_MAX_ROWS_ABOVE_HEADER), rows, strict=False):
-            header = [column_name(cell) for cell in cells]
-            if TIME_COLUMN in header and sum(map(bool, header)) > 1:
-                return header, [
-                    (line, row) for line, row in rows if row != cells and not row[0].startswith("#")
-                ]
-    raise ValueError(f"has no header row that names the parameters and {TIME_COLUMN}")
-
-
-def _read_times(text: str) -> tuple[list[str], dict[tuple[Value, ...], float]]:
-    header, rows = _find_table(text)
-    columns = _columns(header, rows)
-    lines = [line for line, _ in rows]
+def _read_times(table: Table) -> tuple[list[str], dict[tuple[Value, ...], float]]:
+    columns, lines = table
     cells = _with_decimal_points(columns.pop(TIME_COLUMN))
     row_times = [_time(cell, line) for cell, line in zip(cells, lines, strict=True)]
     # Sorted, so that a seed's run does not depend on the order of the columns.
@@ -134,21 +97,6 @@ def _read_times(text: str) -> tuple[list[str], dict[tuple[Value, ...], float]]:
         if times.setdefault(config, time) != time:
             raise ValueError(f"line {line} repeats a config with another time; keep one of them")
     return names, times
-
-
-def _columns(header: list[str], rows: list[_Row]) -> dict[str, list[str]]:
-    """The named columns. A leading one without a name is a row index, as pandas writes it."""
-    first = next(index for index, name in enumerate(header) if name)
-    named = {index for index, name in enumerate(header) if name}
-    for line, cells in rows:
-        if any(cell for index, cell in enumerate(cells) if index > first and index not in named):
-            raise ValueError(f"line {line} has a value in a column that the header does not name")
-    columns: dict[str, list[str]] = {}
-    for index in sorted(named):
-        if header[index] in columns:
-            raise ValueError(f"has two columns named {header[index]}")
-        columns[header[index]] = [cells[index] if index < len(cells) else "" for _, cells in rows]
-    return columns
 
 
 def _with_decimal_points(cells: list[str]) -> list[str]:

@@ -1,10 +1,10 @@
 """Replays a trace of requests through the KV cache manager."""
 
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from twinllm.bench.traces import hash_ids, read_records
 from twinllm.bindings.batch_manager import KVCacheManager, LlmRequest
 
 # A trace names whole blocks, so a block is its id twice. With one token a block, a prompt's last
@@ -25,18 +25,7 @@ class Replay:
 
 def read_trace(path: Path) -> Iterator[list[int]]:
     """Yields the `hash_ids` of each line of a Mooncake trace."""
-    with path.open(encoding="utf-8-sig") as lines:
-        for number, line in enumerate(lines, start=1):
-            if not line.strip():
-                continue
-            try:
-                record = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                raise ValueError(f"line {number} is not one JSON object: {error}") from None
-            ids = record.get("hash_ids") if isinstance(record, dict) else None
-            if not isinstance(ids, list) or not all(type(block) is int for block in ids):
-                raise ValueError(f'line {number} needs "hash_ids", a list of integers')
-            yield ids
+    return (hash_ids(number, record.get("hash_ids")) for number, record in read_records(path))
 
 
 def replay(prompts: Iterable[list[int]], blocks: int) -> Replay:

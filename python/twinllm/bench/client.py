@@ -43,7 +43,9 @@ class _Timing:
     usage: Mapping[str, Any]
 
 
-def drive(load: Load, base_url: str, model: str | None = None, api_key: str | None = None) -> Report:
+def drive(
+    load: Load, base_url: str, model: str | None = None, api_key: str | None = None
+) -> Report:
     """Runs `load` after one short request. `model` defaults to the server's first."""
     root = base_url.rstrip("/").removesuffix("/v1") + "/v1"
     return uvloop.run(_drive(load, root, model, api_key))

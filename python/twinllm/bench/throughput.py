@@ -12,6 +12,7 @@ import twinllm
 from twinllm.bench.limit import Rates, device_name, device_rates, least_seconds
 from twinllm.bench.shapes import config_folder, shape_folder
 from twinllm.bench.shrinking import shrunk_config
+from twinllm.bench.spread import spread
 from twinllm.bench.workloads import Workload
 from twinllm.engine.config import DEFAULT_NUM_SEQS
 from twinllm.engine.sampling_params import SamplingParams
@@ -56,11 +57,11 @@ class ThroughputBench:
     def _run(
         self, label: str, model: str | Path, since: float, mode: LowVramMode, **options: Any
     ) -> list[Report]:
-        with LLM(model, **(self._options() | options | dict(self.engine_options))) as llm:
+        with LLM(model, **(self.llm_options() | options | dict(self.engine_options))) as llm:
             llm.generate([0], replace(self.params, max_tokens=1))
             startup_seconds = time.perf_counter() - since
             rng = np.random.default_rng(0)
-            results = [self._measure(llm, workload, rng) for workload in self.workloads]
+            results = [self.measure(llm, workload, rng) for workload in self.workloads]
         config = llm.config
         mode.shrunk += config.low_vram.shrunk
         rates = device_rates(config.device, config.dtype)
@@ -79,7 +80,7 @@ class ThroughputBench:
             for workload, result in zip(self.workloads, results, strict=True)
         ]
 
-    def _options(self) -> dict[str, Any]:
+    def llm_options(self) -> dict[str, Any]:
         options = {
             "skip_tokenizer_init": True,
             "generation_config": "vllm",
@@ -90,7 +91,7 @@ class ThroughputBench:
             options["max_num_seqs"] = batch
         return options
 
-    def _measure(self, llm: LLM, workload: Workload, rng: np.random.Generator) -> Report:
+    def measure(self, llm: LLM, workload: Workload, rng: np.random.Generator) -> Report:
         short = tuple(min(length, _WARM_UP_TOKENS) for length in workload.output_lens)
         self._time(llm, replace(workload, output_lens=short), rng)
         runs = [self._time(llm, workload, rng) for _ in range(self.repeat)]
@@ -123,19 +124,14 @@ class ThroughputBench:
             "prompt_tokens": sum(map(len, prompts)),
             "cached_tokens": sum(output.num_cached_tokens for output in outputs),
             "output_tokens": tokens,
-            **_spread(
+            **spread(
                 "time_to_first_token_ms", [1e3 * wait.total_seconds() for wait in waits if wait]
             ),
-            **_spread("time_per_token_ms", gaps),
+            **spread("time_per_token_ms", gaps),
             "steps": len(steps),
             "eager_steps": sum(not step.used_graph for step in steps),
             "prefill_seconds": sum(s.iter_latency_ms for s in steps if s.num_ctx_tokens) / 1e3,
         }
-
-
-def _spread(name: str, values: Any) -> Report:
-    median, p99 = np.percentile(values, [50, 99]).tolist() if len(values) else (None, None)
-    return {f"{name}_median": median, f"{name}_p99": p99}
 
 
 def _limit(llm: LLM, workload: Workload, rates: Rates, seconds: float) -> Report:

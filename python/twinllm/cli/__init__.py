@@ -4,12 +4,16 @@ import typer
 
 from twinllm.cli.bench_bindings import bench_bindings
 from twinllm.cli.bench_cache import bench_cache
-from twinllm.cli.bench_host import ListOptionsCommand, bench_host
+from twinllm.cli.bench_host import bench_host
 from twinllm.cli.bench_offload import bench_offload
+from twinllm.cli.bench_serve import bench_serve
 from twinllm.cli.bench_throughput import throughput
+from twinllm.cli.chat import chat
 from twinllm.cli.generate import generate
 from twinllm.cli.info import info
+from twinllm.cli.list_options import ListOptionsCommand
 from twinllm.cli.parity import parity
+from twinllm.cli.serve import serve
 from twinllm.cli.tune import tune
 
 app = typer.Typer(
@@ -22,12 +26,15 @@ bench = typer.Typer(help="Measure a part of twinllm on this machine.", no_args_i
 
 app.command()(info)
 app.command()(generate)
+app.command()(chat)
+app.command(cls=ListOptionsCommand)(serve)
 app.command()(tune)
 app.command()(parity)
 app.add_typer(bench, name="bench")
 bench.command("bindings")(bench_bindings)
 bench.command("offload")(bench_offload)
 bench.command("throughput")(throughput)
+bench.command("serve")(bench_serve)
 bench.command("cache")(bench_cache)
 bench.command("host", cls=ListOptionsCommand)(bench_host)
 

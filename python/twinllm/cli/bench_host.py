@@ -4,7 +4,6 @@ import json
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 import twinllm
 from twinllm.cli.low_vram_mode import mode_from_environment
@@ -18,21 +17,6 @@ TITLES = {
     "admit_by_waiting_us": "Admit a prompt, {:,} waiting",
     "admit_by_blocks_us": "Admit a prompt, {:,} blocks",
 }
-
-
-class ListOptionsCommand(TyperCommand):
-    """Reads `--running 1 2` as `--running 1 --running 2`, the only form that typer knows."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        repeated: list[str] = []
-        option = None
-        for argument in args:
-            if argument.startswith("--"):
-                option = argument.partition("=")[0]
-            elif option is not None and repeated[-1] != option:
-                repeated.append(option)
-            repeated.append(argument)
-        return super().parse_args(ctx, repeated)
 
 
 def _numbers(low: int, high: int, description: str) -> Any:

@@ -1,7 +1,5 @@
 """`twinllm bench serve`."""
 
-from __future__ import annotations
-
 import json
 import math
 import random
@@ -142,7 +140,7 @@ def _workload(
     input_len: int | None,
     output_len: int | None,
     mode: LowVramMode,
-) -> Workload:
+) -> "Workload":
     from twinllm.bench.workloads import named_workload, uniform_workload
 
     if name is not None:
@@ -154,7 +152,7 @@ def _workload(
     )
 
 
-def _calls_at(rate: float, workload: Workload, poisson: bool) -> list[Call]:
+def _calls_at(rate: float, workload: "Workload", poisson: bool) -> list["Call"]:
     from twinllm.bench.traces import Call
 
     rng = random.Random(0)
@@ -162,18 +160,21 @@ def _calls_at(rate: float, workload: Workload, poisson: bool) -> list[Call]:
     return list(map(Call, accumulate(gaps, initial=0.0), workload.input_lens, workload.output_lens))
 
 
-def _trace_calls(path: Path, speed: float) -> list[Call]:
+def _trace_calls(path: Path, speed: float) -> list["Call"]:
     from twinllm.bench.traces import read_calls
 
     return [call._replace(at=call.at / speed) for call in read_calls(path)]
 
 
-def _print_report(report: Report) -> None:
+def _print_report(report: "Report") -> None:
     print(
         "{requests:,} requests in {seconds:.2f} s, {failed:,} failed; {prompt_tokens:,} tokens in "
         "({cached_tokens:,} cached), {output_tokens:,} out".format_map(report)
     )
-    print("served   {tokens_per_second:,.0f} tokens/s, {requests_per_second:,.2f} requests/s".format_map(report))
+    print(
+        "served   {tokens_per_second:,.0f} tokens/s, "
+        "{requests_per_second:,.2f} requests/s".format_map(report)
+    )
     if "share_of_offline" in report:
         print(
             "offline  {offline_tokens_per_second:,.0f} tokens/s on {device}; the server gives "

@@ -88,7 +88,7 @@ def _answer(
     if verbose:
         speed = num_tokens / (time.perf_counter() - start)
         typer.echo(
-            f"[{len(prompt)} tokens in, {cached} of them cached; {num_tokens} out at {speed:.1f}/s]",
+            f"[{len(prompt)} tokens in, {cached} cached; {num_tokens} out at {speed:.1f}/s]",
             err=True,
         )
     return text

@@ -1,61 +1,65 @@
 """`twinllm generate`."""
 
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from twinllm.cli.engine_options import DEFAULT_MODEL, with_engine_options
+from twinllm.cli.prompt_file import PromptFormat, read_prompts
+from twinllm.cli.sampling_options import with_sampling_options
 from twinllm.cli.terminal import write_text
 
 
 @with_engine_options
+@with_sampling_options
 def generate(
-    prompt: Annotated[str, typer.Argument(help="The text to continue.")],
+    prompt: Annotated[str | None, typer.Argument(help="The text to continue.")] = None,
     *,
     model: Annotated[str, typer.Option(help="A hub id or a folder.")] = DEFAULT_MODEL,
     chat: Annotated[
         bool, typer.Option("--chat", help="Send the prompt as a user's message to a chat model.")
     ] = False,
-    max_tokens: Annotated[int, typer.Option(help="The most tokens to generate.")] = 256,
-    min_tokens: Annotated[int, typer.Option(help="Do not stop before this many.")] = 0,
-    temperature: Annotated[float | None, typer.Option(help="0 is greedy.")] = None,
-    top_k: Annotated[int | None, typer.Option(help="Keep this many likeliest tokens.")] = None,
-    top_p: Annotated[float | None, typer.Option(help="Keep this much probability.")] = None,
-    min_p: Annotated[
-        float | None, typer.Option(help="Drop tokens below this share of the likeliest.")
+    input_file: Annotated[
+        Path | None,
+        typer.Option(
+            "--input",
+            exists=True,
+            dir_okay=False,
+            allow_dash=True,
+            help="A file with a prompt on each line, or - for standard input. Prints JSON Lines.",
+        ),
     ] = None,
-    repetition_penalty: Annotated[float | None, typer.Option(help="1 is none.")] = None,
-    presence_penalty: Annotated[float, typer.Option(help="Taken once from a used token.")] = 0,
-    frequency_penalty: Annotated[float, typer.Option(help="Taken for each use of a token.")] = 0,
-    stop: Annotated[list[str] | None, typer.Option(help="Stop at this text. Repeatable.")] = None,
-    ignore_eos: Annotated[bool, typer.Option("--ignore-eos", help="Pass over end ids.")] = False,
+    input_format: Annotated[
+        PromptFormat, typer.Option(help="auto goes by the file's name and first line.")
+    ] = PromptFormat.AUTO,
+    sampling_options: dict[str, Any],
     engine_options: dict[str, Any],
 ) -> None:
-    """Continue a prompt, and print the text as it comes.
+    """Continue a prompt and print the text as it comes, or complete a file of prompts.
 
-    Sampling flags that are left out take the model's own defaults.
+    Up to 256 tokens are generated. Other sampling flags that are left out take the model's own
+    defaults.
     """
+    if (prompt is None) == (input_file is None):
+        raise ValueError("give either a prompt or --input FILE")
+    if input_file is None and input_format is not PromptFormat.AUTO:
+        raise ValueError("--input-format needs --input")
     from twinllm.engine.sampling_params import SamplingParams
 
-    params = SamplingParams(
-        max_tokens=max_tokens,
-        min_tokens=min_tokens,
-        temperature=temperature,
-        top_k=top_k,
-        top_p=top_p,
-        min_p=min_p,
-        repetition_penalty=repetition_penalty,
-        presence_penalty=presence_penalty,
-        frequency_penalty=frequency_penalty,
-        stop=stop,
-        ignore_eos=ignore_eos,
-        seed=engine_options.get("seed"),
-    )
+    defaults: dict[str, Any] = {"max_tokens": 256, "seed": engine_options.get("seed")}
+    params = SamplingParams(**defaults | sampling_options)
     from twinllm.llm import LLM
 
     with LLM(model, **engine_options) as llm:
-        message = {"role": "user", "content": prompt}
-        for output in llm.stream(llm.encode_chat([message]) if chat else prompt, params):
-            write_text(output.outputs[0].text, sys.stdout)
-    print()
+        if input_file is not None:
+            from twinllm.cli.generate_file import generate_file
+
+            if generate_file(llm, read_prompts(input_file, input_format), params, as_chat=chat):
+                raise typer.Exit(1)
+        elif prompt is not None:
+            message = {"role": "user", "content": prompt}
+            for output in llm.stream(llm.encode_chat([message]) if chat else prompt, params):
+                write_text(output.outputs[0].text, sys.stdout)
+            print()

@@ -51,7 +51,7 @@ def read_prompts(path: Path, kind: PromptFormat) -> Iterator[PromptLine]:
         kind = PromptFormat.JSONL
     is_stdin, is_first = str(path) == "-", True
     source = 0 if is_stdin else path
-    with open(source, encoding="utf-8-sig", errors="surrogateescape", closefd=not is_stdin) as file:  # noqa: PTH123
+    with open(source, encoding="utf-8-sig", errors="surrogateescape", closefd=not is_stdin) as file:
         for number, line in enumerate(_lines(file), start=1):
             if line == "":
                 continue

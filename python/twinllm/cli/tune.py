@@ -64,7 +64,8 @@ def _split(names: str | None) -> list[str] | None:
 def _read_spaces(
     paths: list[Path], choices: list[str] | None, blocks: list[str] | None
 ) -> "list[RecordedSpace]":
-    from twinllm.autotune.recorded import column_name, read_recorded_space
+    from twinllm.autotune.recorded import read_recorded_space
+    from twinllm.tables import column_name
 
     files = dict.fromkeys(file for path in paths for file in _csv_files(path))
     spaces = [read_recorded_space(file, choices, blocks) for file in files]

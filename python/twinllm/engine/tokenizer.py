@@ -29,6 +29,11 @@ _OLDER_FILES = ("tokenizer.model", "vocab.json", "merges.txt")
 _GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 # Few tokenizers average more characters to a token; only longer texts are worth a closer look.
 _USUAL_TOKEN_LENGTH = 8
+# Byte-level BPE writes a printable byte as itself, and the others, in order, from U+0100 on.
+_PRINTABLE = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
+_BYTE_LEVEL = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(0x100 + index): byte for index, byte in enumerate(sorted(set(range(256)) - _PRINTABLE))
+}
 
 
 class Tokenizer:
@@ -95,6 +100,17 @@ class Tokenizer:
 
     def decode_stream(self, *, mid_text: bool) -> DecodeStream:
         return DecodeStream(self._anchor[0] if mid_text else [])
+
+    def token_bytes(self, token: int, skip_special_tokens: bool) -> bytes:
+        """What the token adds to a text's UTF-8, which may be a part of a character."""
+        text = self.decode([token], mid_text=True, skip_special_tokens=skip_special_tokens)
+        if "\N{REPLACEMENT CHARACTER}" in text:
+            piece = self.backend.id_to_token(token)
+            if token in self.byte_fallback_ids:
+                return bytes.fromhex(piece[3:5])
+            if _BYTE_LEVEL.keys() >= set(piece):
+                return bytes(map(_BYTE_LEVEL.__getitem__, piece))
+        return text.encode()
 
     def is_silent(self, token: int, skip_special_tokens: bool) -> bool:
         """Whether decoding passes over the token."""

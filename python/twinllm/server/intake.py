@@ -73,7 +73,9 @@ class Intake:
         is_large = len(body) > _LARGE_BODY_BYTES
         lane = self._large_lane if is_large else self._small_lane
         request: CompletionRequest | ChatRequest
-        request = await self._aside(lane, 1, partial(kind.parse, body)) if is_large else kind.parse(body)
+        request = (
+            await self._aside(lane, 1, partial(kind.parse, body)) if is_large else kind.parse(body)
+        )
         self.check_model(request.model)
         self._check_size(request)
         with _refusing(request):
@@ -177,6 +179,7 @@ def _refusing(request: GenerationRequest) -> Iterator[None]:
         if isinstance(request, ChatRequest):
             names["top_log_probs"], whole = "top_logprobs", "messages"
         message = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), str(error))
+        message = message.replace(" (stop_token_ids)", "")
         given = request.model_fields_set - {"model", "stream", "user", whole}
         named = (word for word in re.findall(r"\w+", message) if word in given)
         raise ApiError(400, message, param=next(named, whole)) from None

@@ -175,7 +175,9 @@ class TextPart(_Object):
     @classmethod
     def _refuse_other_kinds(cls, given: object) -> object:
         if isinstance(given, dict) and (kind := given.get("type", "text")) != "text":
-            raise PydanticCustomError("part", "{kind} is not supported; only text is", {"kind": f"{kind!r:.40}"})
+            raise PydanticCustomError(
+                "part", "{kind} is not supported; only text is", {"kind": f"{kind!r:.40}"}
+            )
         return given
 
 
