@@ -3,23 +3,26 @@
 import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self, cast
 
 from twinllm.bindings.executor import IterationStats, KVCacheEventManager
 from twinllm.engine import vllm_options
 from twinllm.engine.args import EngineArgs
 from twinllm.engine.config import EngineConfig
-from twinllm.engine.device import choose_device
 from twinllm.engine.engine import Engine
 from twinllm.engine.outputs import RequestOutput
 from twinllm.engine.progress import progress
 from twinllm.engine.prompts import Params, Prompts, RequestBuilder, naming_prompt
+from twinllm.engine.runner import Runner
 from twinllm.engine.sampling_params import SamplingParams
 from twinllm.engine.streams import AsyncOutputStream, LoopInbox, OutputStream, ThreadInbox
 from twinllm.engine.tokenizer import Message, Tokenizer
 from twinllm.models.data_types import choose_dtype
 from twinllm.models.definition import define_model
 from twinllm.models.source import ModelSource
+from twinllm.ranks.place import device_of_rank, find_world
+from twinllm.ranks.runner import RankRunner, follow
 
 
 class LLM:
@@ -27,11 +30,13 @@ class LLM:
 
     `options` are the fields of `twinllm.engine.args.EngineArgs`. `close`, the end of a `with`
     block, dropping the last reference or the end of the process stops it and frees its memory.
+    On the ranks other than 0 that torchrun starts, the call serves rank 0 and then ends the script.
     """
 
     def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
         args = EngineArgs.from_options(options)
-        device = choose_device(args.device)
+        world = find_world(args.tensor_parallel_size)
+        device = device_of_rank(args.device, world)
         source = _source(model, args.revision, args)
         dtype = choose_dtype(args.dtype, source.config)
         definition = define_model(
@@ -42,9 +47,12 @@ class LLM:
             trust_remote_code=args.trust_remote_code,
             on_tensor_cores=device.type == "cuda" and dtype.itemsize == 2,
         )
-        self.config = EngineConfig.settle(args, definition.shape, device, dtype)
+        self.config = EngineConfig.settle(args, definition.shape, device, dtype, world)
+        if world.rank != 0:
+            follow(source, definition, self.config)
         self._builder = RequestBuilder(source, self.config, _load_tokenizer(source, args))
-        self._engine = Engine(definition, self.config)
+        make_runner = partial(RankRunner, source) if world.is_tensor_parallel else Runner
+        self._engine = Engine(definition, self.config, make_runner)
         self._finalizer = weakref.finalize(self, self._engine.close)
 
     def generate(

@@ -2,6 +2,7 @@
 
 import typer
 
+from twinllm.cli.bench_all_reduce import bench_all_reduce
 from twinllm.cli.bench_bindings import bench_bindings
 from twinllm.cli.bench_cache import bench_cache
 from twinllm.cli.bench_host import bench_host
@@ -31,6 +32,7 @@ app.command(cls=ListOptionsCommand)(serve)
 app.command()(tune)
 app.command()(parity)
 app.add_typer(bench, name="bench")
+bench.command("all-reduce")(bench_all_reduce)
 bench.command("bindings")(bench_bindings)
 bench.command("offload")(bench_offload)
 bench.command("throughput")(throughput)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from twinllm.bindings import KVCacheType
     from twinllm.bindings.executor import CapacitySchedulerPolicy, ContextChunkingPolicy
 
+_LONGEST_WAIT_SECONDS = 7 * 24 * 3600
+
 
 def _option(flag_type: type, default: object, description: str) -> Any:
     return field(default=default, metadata={"type": flag_type, "help": description})
@@ -100,6 +102,16 @@ class EngineArgs:
     )
     event_buffer_max_size: int = _option(int, 0, "The most unread KV cache events kept.")
 
+    tensor_parallel_size: int = _option(
+        int, 1, "The number of ranks that each layer is split over."
+    )
+    disable_custom_all_reduce: bool = _option(
+        bool, False, "Reduce through torch.distributed even where user buffers would serve."
+    )
+    distributed_timeout_seconds: float = _option(
+        float, 120.0, "How long a rank waits for another that is alive but does not answer."
+    )
+
     @classmethod
     def from_options(cls, options: dict[str, Any]) -> Self:
         """Like the constructor, but names the nearest known option for an unknown one."""
@@ -129,7 +141,12 @@ class EngineArgs:
             raise ValueError(
                 f"gpu_memory_utilization must be in (0, 1], not {self.gpu_memory_utilization}"
             )
-        for name in ("block_size", "num_kv_blocks"):
+        if not 1 <= self.distributed_timeout_seconds <= _LONGEST_WAIT_SECONDS:
+            raise ValueError(
+                f"distributed_timeout_seconds must be from 1 to {_LONGEST_WAIT_SECONDS}, "
+                f"not {self.distributed_timeout_seconds}"
+            )
+        for name in ("block_size", "num_kv_blocks", "tensor_parallel_size"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise ValueError(f"{name} must be at least 1, not {value}")
 

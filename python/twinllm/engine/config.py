@@ -6,7 +6,7 @@ from typing import Self, TypeVar
 
 import torch
 
-from twinllm.bindings import KVCacheType, ModelConfig
+from twinllm.bindings import KVCacheType, ModelConfig, WorldConfig
 from twinllm.bindings.executor import (
     CapacitySchedulerPolicy,
     ContextChunkingPolicy,
@@ -19,6 +19,7 @@ from twinllm.engine.args import EngineArgs
 from twinllm.low_vram import LowVramMode
 from twinllm.models.data_types import DATA_TYPES
 from twinllm.models.definition import ModelShape
+from twinllm.models.world import ALONE, World
 
 _Member = TypeVar("_Member", bound=Enum)
 DEFAULT_NUM_SEQS = 256
@@ -33,7 +34,7 @@ class EngineConfig:
     device: torch.device
     dtype: torch.dtype
     shape: ModelShape
-    model: ModelConfig
+    model: ModelConfig  # With the heads of this rank.
     executor: ExecutorConfig
     block_size: int
     gpu_memory_utilization: float
@@ -42,9 +43,14 @@ class EngineConfig:
 
     @classmethod
     def settle(
-        cls, args: EngineArgs, shape: ModelShape, device: torch.device, dtype: torch.dtype
+        cls,
+        args: EngineArgs,
+        shape: ModelShape,
+        device: torch.device,
+        dtype: torch.dtype,
+        world: WorldConfig = ALONE.config,
     ) -> Self:
-        model, mode = _model_config(args, shape, dtype), LowVramMode(args.low_vram)
+        model, mode = _model_config(args, shape, dtype, world), LowVramMode(args.low_vram)
         block_size = args.block_size or _DEFAULT_BLOCK_SIZES[device.type]
         if model.kv_cache_type == KVCacheType.CONTINUOUS:
             block_size = model.max_seq_len
@@ -56,7 +62,7 @@ class EngineConfig:
             dtype=dtype,
             shape=shape,
             model=model,
-            executor=_executor_config(args, *step_limits, cache.host_bytes),
+            executor=_executor_config(args, *step_limits, cache.host_bytes, world),
             block_size=block_size,
             gpu_memory_utilization=args.gpu_memory_utilization or _DEFAULT_GPU_SHARE,
             max_kv_blocks=cache.max_blocks,
@@ -64,18 +70,21 @@ class EngineConfig:
         )
 
 
-def _model_config(args: EngineArgs, shape: ModelShape, dtype: torch.dtype) -> ModelConfig:
+def _model_config(
+    args: EngineArgs, shape: ModelShape, dtype: torch.dtype, world: WorldConfig
+) -> ModelConfig:
     length = shape.max_positions if args.max_model_len is None else args.max_model_len
     if length > shape.max_positions:
         raise ValueError(
             f"max_model_len is {length} but the model has {shape.max_positions} positions; "
             "lower it, or add RoPE scaling to the model's config"
         )
+    heads = World(world).heads(shape.num_heads, shape.num_kv_heads)
     return ModelConfig(
         vocab_size=shape.vocab_size,
         num_layers=shape.num_layers,
-        num_heads=shape.num_heads,
-        num_kv_heads=shape.num_kv_heads,
+        num_heads=len(heads.query),
+        num_kv_heads=len(heads.kv),
         hidden_size=shape.hidden_size,
         head_size=shape.head_size,
         data_type=DATA_TYPES[dtype],
@@ -101,11 +110,12 @@ def _step_limits(
 
 
 def _executor_config(
-    args: EngineArgs, sequences: int, tokens: int, default_host_bytes: int
+    args: EngineArgs, sequences: int, tokens: int, default_host_bytes: int, world: WorldConfig
 ) -> ExecutorConfig:
     return ExecutorConfig(
         max_batch_size=sequences,
         max_num_tokens=tokens,
+        world_config=world,
         iter_stats_max_iterations=args.iter_stats_max_iterations,
         scheduler_config=SchedulerConfig(
             capacity_scheduler_policy=_member(

@@ -18,6 +18,8 @@ from twinllm.engine.router import EngineStoppedError, Router
 from twinllm.engine.runner import Runner
 from twinllm.models.definition import ModelDefinition
 
+MakeRunner = Callable[[ModelDefinition, EngineConfig, Callable[[], None]], Runner]
+
 _CLOSED = "the LLM is closed"
 _logger = logging.getLogger("twinllm")
 
@@ -34,13 +36,15 @@ class Engine:
     Loading on a fresh thread also spares a forked process its parent's dead OpenMP workers.
     """
 
-    def __init__(self, definition: ModelDefinition, config: EngineConfig) -> None:
+    def __init__(
+        self, definition: ModelDefinition, config: EngineConfig, make_runner: MakeRunner = Runner
+    ) -> None:
         self._config = config
         self._pid = os.getpid()
         self._is_closing = False
         self._router: Router | None = None
         self._started: Future[None] = Future()
-        self._thread = _EngineThread(partial(self._main, definition), "twinllm-engine")
+        self._thread = _EngineThread(partial(self._main, definition, make_runner), "twinllm-engine")
         self._thread.start()
         try:
             self._started.result()
@@ -80,13 +84,13 @@ class Engine:
         if self._is_closing:
             raise EngineStoppedError(_CLOSED)
 
-    def _main(self, definition: ModelDefinition) -> None:
+    def _main(self, definition: ModelDefinition, make_runner: MakeRunner) -> None:
         runner = None
         try:
             # Not inference mode: the tensors that a capture leaves in torch's default generator
             # would then break the user's own captures.
             with torch.no_grad():
-                runner = Runner(definition, self._config, self._check_stop)
+                runner = make_runner(definition, self._config, self._check_stop)
                 self._serve(runner)
         except BaseException as error:  # The constructor raises it.
             _clear_frames(error)
@@ -94,6 +98,8 @@ class Engine:
         finally:
             is_on_gpu = self._config.device.type == "cuda"
             with graphs.EXCLUSIVE if is_on_gpu else nullcontext():
+                if runner is not None:
+                    runner.close()
                 del runner
                 if is_on_gpu:
                     # After a fault of the device nothing can be freed, and that was reported.
@@ -103,7 +109,7 @@ class Engine:
     def _serve(self, runner: Runner) -> None:
         router = self._router = Router(runner.executor)
         self._check_stop()
-        router_thread = _EngineThread(router.run, "twinllm-router")
+        router_thread = _EngineThread(partial(router.run, runner.check_results), "twinllm-router")
         router_thread.start()
         self._started.set_result(None)
         try:

@@ -31,7 +31,7 @@ def allocate_pool(config: EngineConfig, num_blocks: int) -> torch.Tensor:
         raise ShortageError(
             config,
             f"for a pool of {num_blocks} KV blocks",
-            in_units(num_blocks * _block_bytes(config)),
+            in_units(num_blocks * block_bytes(config)),
             free_bytes(config.device),
             "Lower num_kv_blocks",
         ) from None
@@ -40,8 +40,10 @@ def allocate_pool(config: EngineConfig, num_blocks: int) -> torch.Tensor:
 def blocks_for_cpu(config: EngineConfig) -> int:
     """A few GiB, or one whole context if that is more, within a quarter of the host's memory."""
     host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    context_bytes = _blocks_per_context(config) * _block_bytes(config)
-    pool_bytes = min(max(_CPU_POOL_BYTES, context_bytes), host_bytes // 4)
+    world = config.executor.world_config
+    ranks = min(world.size, world.gpus_per_node)  # Those that share this host.
+    context_bytes = _blocks_per_context(config) * block_bytes(config)
+    pool_bytes = min(max(_CPU_POOL_BYTES, context_bytes), host_bytes // 4 // ranks)
     return max(1, _useful_blocks(config, pool_bytes))
 
 
@@ -72,7 +74,7 @@ class GpuBudget:
             raise ShortageError(
                 self._config,
                 "to start",
-                in_units(needed + _block_bytes(self._config)),
+                in_units(needed + block_bytes(self._config)),
                 self._free_at_start,
                 f"gpu_memory_utilization={self._config.gpu_memory_utilization} allows "
                 f"{in_units(max(self._bytes, 0))} of that; raise it, or lower "
@@ -86,7 +88,7 @@ def _useful_blocks(config: EngineConfig, pool_bytes: int) -> int:
     running = config.executor.max_batch_size * _blocks_per_context(config)
     cached = max(running, _MIN_CACHED_TOKENS // config.block_size)
     most = min(config.max_kv_blocks or _MAX_BLOCKS, _MAX_BLOCKS)
-    return min(pool_bytes // _block_bytes(config), running + cached, most)
+    return min(pool_bytes // block_bytes(config), running + cached, most)
 
 
 def _blocks_per_context(config: EngineConfig) -> int:
@@ -98,5 +100,5 @@ def _block_shape(config: EngineConfig) -> tuple[int, ...]:
     return (model.num_layers, 2, model.num_kv_heads, config.block_size, model.head_size)
 
 
-def _block_bytes(config: EngineConfig) -> int:
+def block_bytes(config: EngineConfig) -> int:
     return math.prod(_block_shape(config)) * config.dtype.itemsize

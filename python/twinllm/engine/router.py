@@ -6,7 +6,7 @@ Text is decoded here, while the device runs the next step.
 import threading
 from asyncio import AbstractEventLoop
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn, Protocol
@@ -105,11 +105,13 @@ class Router:
         if (executor := self._executor) is not None:
             executor.shutdown()
 
-    def run(self) -> None:
-        """Routes responses until the executor stops."""
+    def run(self, check_results: Callable[[], None]) -> None:
+        """Routes responses until the executor stops, or `check_results` raises against them."""
         try:
             while self._executor is not None:
-                self._route(self._executor.await_responses())
+                responses = self._executor.await_responses()
+                check_results()
+                self._route(responses)
         except Exception as error:  # No reader may be left waiting.
             self.stop(str(error))
         with self._lock:

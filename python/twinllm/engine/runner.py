@@ -13,6 +13,7 @@ from twinllm.engine.progress import progress
 from twinllm.engine.shortage import explaining_shortage, free_bytes
 from twinllm.models.definition import ModelDefinition
 from twinllm.models.model import Model
+from twinllm.models.world import ALONE, World
 
 LogitsHook = Callable[[torch.Tensor, Sequence[LogitsRow]], None]
 
@@ -24,11 +25,16 @@ class Runner:
     """Made and run on one thread, since streams and cuBLAS handles are set for each thread."""
 
     def __init__(
-        self, definition: ModelDefinition, config: EngineConfig, check_stop: Callable[[], None]
+        self,
+        definition: ModelDefinition,
+        config: EngineConfig,
+        check_stop: Callable[[], None],
+        world: World = ALONE,
     ) -> None:
         """`check_stop` is called often during start-up, and may raise to give up."""
         self._config = config
         self._check_stop = check_stop
+        self._world = world
         self._graphs: list[torch.cuda.CUDAGraph] = []
         if config.device.type == "cuda":
             self._start_on_gpu(definition)
@@ -38,11 +44,21 @@ class Runner:
             self._attach_pool(config.args.num_kv_blocks or blocks_for_cpu(config), config.executor)
 
     def run(self, process_logits: LogitsHook) -> None:
-        """Steps until the executor stops. Steps that have a graph never come back to Python."""
+        """Steps until the executor stops."""
         with explaining_shortage(self._config, "for a step", _SMALLER_POOL):
-            while (step := self.executor.next_step()) is not None:
-                self._run_eagerly(step, process_logits)
-                self.executor.finish_step(step)
+            self._run_steps(process_logits)
+
+    def check_results(self) -> None:
+        """Raises if the tokens so far cannot be trusted, which takes more than one rank."""
+
+    def close(self) -> None:
+        """Ends what dropping the runner would not."""
+
+    def _run_steps(self, process_logits: LogitsHook) -> None:
+        """Steps that have a graph never come back to Python."""
+        while (step := self.executor.next_step()) is not None:
+            self._run_eagerly(step, process_logits)
+            self.executor.finish_step(step)
 
     @property
     def _uses_graphs(self) -> bool:
@@ -76,7 +92,9 @@ class Runner:
                 taken.append(free - free_bytes(config.device))
                 advance()
 
-            return definition.load(config.dtype, config.device, config.model.max_seq_len, on_layer)
+            return definition.load(
+                config.dtype, config.device, config.model.max_seq_len, on_layer, self._world
+            )
 
     def _attach_pool(self, num_blocks: int, executor_config: ExecutorConfig) -> None:
         self.kv_pool = allocate_pool(self._config, num_blocks)

@@ -16,7 +16,6 @@ OF_LLM: FixedOptions = {
     "convert": ("auto", "none"),
     "cpu_offload_gb": (0,),
     "data_parallel_size": (1,),
-    "disable_custom_all_reduce": (False,),
     "disable_log_stats": (True,),
     "distributed_executor_backend": ("mp",),
     "enable_chunked_prefill": (True,),
