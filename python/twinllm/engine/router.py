@@ -17,6 +17,8 @@ from twinllm.engine.request_state import RequestState
 
 Delivery = RequestOutput | Exception
 
+_LOOP_PATIENCE_SECONDS = 0.02
+
 
 class Inbox(Protocol):
     @property
@@ -131,6 +133,9 @@ class Router:
             elif output := self._update(request_id, route.state, response):
                 mail.append((route.inbox, output))
         _deliver(mail)
+        for loop in {inbox.loop for inbox, _ in mail}:
+            if loop is not None and loop.is_running():
+                _let_catch_up(loop)
 
     def _update(
         self, request_id: int, state: RequestState, response: Response
@@ -158,6 +163,19 @@ def _deliver(mail: _Mail) -> None:
         else:
             with suppress(RuntimeError):  # The loop is closed, and its readers are gone.
                 loop.call_soon_threadsafe(_put_all, letters)
+
+
+def _let_catch_up(loop: AbstractEventLoop) -> None:
+    """Waits a while for the loop's readers to take their mail.
+
+    Otherwise fast steps keep this thread on the GIL, and the loop has to win it back for each
+    socket. The executor merges responses meanwhile, which makes each token cheaper too.
+    """
+    is_read = threading.Event()
+    with suppress(RuntimeError):
+        # Two turns: one wakes the readers, and the next runs them.
+        loop.call_soon_threadsafe(loop.call_soon, is_read.set)
+        is_read.wait(_LOOP_PATIENCE_SECONDS)
 
 
 def _put_all(mail: _Mail) -> None:

@@ -5,10 +5,12 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 import twinllm
 from twinllm.llm import LLM
@@ -16,6 +18,8 @@ from twinllm.server.errors import ApiError
 from twinllm.server.intake import Intake
 from twinllm.server.metrics import Metrics
 from twinllm.server.settings import ServerSettings
+
+_OPEN_PATHS = ("/health", "/version", "/metrics")
 
 
 def create_app(llm: LLM, settings: ServerSettings) -> FastAPI:
@@ -25,11 +29,16 @@ def create_app(llm: LLM, settings: ServerSettings) -> FastAPI:
     intake.warm_up()
 
     app = FastAPI(openapi_url=None)
+    # Plain routes, and first: they read their own bodies, and FastAPI's would add a fifth to the
+    # cost of a request.
+    app.add_route("/v1/completions", intake.completion, ["POST"])
+    app.add_route("/v1/chat/completions", intake.chat, ["POST"])
+    app.include_router(_model_routes(llm, settings, intake))
     app.include_router(_status_routes(llm, metrics))
-    guards = [Depends(_KeyCheck(settings.api_keys))] if settings.api_keys else []
-    app.include_router(_openai_routes(llm, settings, intake), prefix="/v1", dependencies=guards)
     for kind in (ApiError, HTTPException, Exception):
         app.add_exception_handler(kind, _error_response)
+    if settings.api_keys:
+        app.add_middleware(_KeyCheck, keys=settings.api_keys)
     if settings.allowed_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -62,10 +71,8 @@ def _status_routes(llm: LLM, metrics: Metrics) -> APIRouter:
     return routes
 
 
-def _openai_routes(llm: LLM, settings: ServerSettings, intake: Intake) -> APIRouter:
-    routes = APIRouter()
-    routes.post("/completions")(intake.completion)
-    routes.post("/chat/completions")(intake.chat)
+def _model_routes(llm: LLM, settings: ServerSettings, intake: Intake) -> APIRouter:
+    routes = APIRouter(prefix="/v1")
     card = {
         "object": "model",
         "created": int(time.time()),
@@ -88,20 +95,26 @@ def _openai_routes(llm: LLM, settings: ServerSettings, intake: Intake) -> APIRou
 
 
 class _KeyCheck:
-    def __init__(self, keys: Sequence[str]) -> None:
+    def __init__(self, app: ASGIApp, keys: Sequence[str]) -> None:
+        self._app = app
         self._keys = [key.strip().encode() for key in keys]
 
-    async def __call__(self, request: Request) -> None:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        given = token.strip().encode("latin-1")  # The header's own bytes.
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] in _OPEN_PATHS or self._has_key(scope):
+            return await self._app(scope, receive, send)
+        error = ApiError(
+            401,
+            "the API key is missing or wrong; send it as Authorization: Bearer KEY",
+            code="invalid_api_key",
+            headers={"www-authenticate": "Bearer"},
+        )
+        return await error.response()(scope, receive, send)
+
+    def _has_key(self, scope: Scope) -> bool:
+        scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
+        given = token.encode("latin-1").strip()  # The header's own bytes.
         is_known = any(secrets.compare_digest(given, key) for key in self._keys)
-        if not (is_known and scheme.lower() == "bearer"):
-            raise ApiError(
-                401,
-                "the API key is missing or wrong; send it as Authorization: Bearer KEY",
-                code="invalid_api_key",
-                headers={"www-authenticate": "Bearer"},
-            )
+        return is_known and scheme.lower() == "bearer"
 
 
 async def _error_response(request: Request, error: Exception) -> Response:

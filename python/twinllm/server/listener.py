@@ -13,6 +13,9 @@ import uvicorn
 from starlette.types import ASGIApp
 
 _BACKLOG = 4096
+# uvloop accepts one connection from a descriptor in each turn of its loop, and a turn that writes to
+# hundreds of streams takes milliseconds. With copies of the descriptor a burst gets in at once.
+_ACCEPTS_IN_A_TURN = 64
 _MAX_OPEN_FILES = 65536
 # A connection is dropped when its peer has answered nothing, or read nothing, for this long.
 _SILENT_SECONDS = 60
@@ -73,7 +76,8 @@ class HttpServer:
             signal.signal(number, self._server.handle_exit)
 
     def run(self) -> None:
-        self._server.run([self._listener])
+        copies = [self._listener.dup() for _ in range(_ACCEPTS_IN_A_TURN - 1)]
+        self._server.run([self._listener, *copies])  # It closes them all.
 
     @contextmanager
     def running(self) -> Iterator[str]:
