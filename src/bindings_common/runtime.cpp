@@ -103,6 +103,17 @@ void bind_buffers(Module& m) {
               "Queues a copy between contiguous tensors of one shape and type. Keep both until the "
               "stream has done it.",
               {"source", "destination"})
+      .method(
+          "copy_blocks",
+          [](const BufferManager& self, const SharedTensor& source,
+             const std::vector<int32_t>& source_blocks, const SharedTensor& destination,
+             const std::vector<int32_t>& destination_blocks) {
+            const GilRelease unlocked;
+            self.copy_blocks(source.view, source_blocks, destination.view, destination_blocks);
+          },
+          "As `copy`, for `destination[destination_blocks] = source[source_blocks]`. The blocks "
+          "move as one batch, in no particular order.",
+          {"source", "source_blocks", "destination", "destination_blocks"})
       .method("set_zero",
               [](const BufferManager& self, const SharedTensor& tensor) {
                 const GilRelease unlocked;

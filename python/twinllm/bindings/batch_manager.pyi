@@ -2,6 +2,7 @@
 """Request state, the schedulers and the KV cache manager."""
 
 import collections.abc
+import datetime
 import enum
 import twinllm.bindings
 import twinllm.bindings.executor
@@ -103,6 +104,130 @@ class BlockCopyKind(enum.Enum):
     DEVICE_TO_DEVICE = 0
     DEVICE_TO_HOST = 1
     HOST_TO_DEVICE = 2
+
+class CachePull:
+    """An order to fetch the last blocks of a ticket. With no blocks, the ticket is only handed
+    back."""
+
+    def __init__(
+        self,
+        request_id: int = 0,
+        address: str = '',
+        ticket: bytes = ...,
+        source_blocks: twinllm.protocols.Integers = [],
+        destination_blocks: twinllm.protocols.Integers = [],
+    ) -> None: ...
+
+    def __eq__(self, other: object) -> bool:
+        """Compares every field."""
+
+    __hash__: typing.ClassVar[None]  # type: ignore[assignment]
+
+    def __reduce__(self) -> tuple[typing.Any, ...]:
+        """Serves pickle and copy."""
+
+    def __repr__(self) -> str:
+        """Shows every field."""
+
+    def __setstate__(self, state: tuple[typing.Any, ...]) -> None:
+        """Checks and restores a pickle."""
+
+    @property
+    def address(self) -> str:
+        """That of the sender's transceiver."""
+
+    @address.setter
+    def address(self, value: str) -> None: ...
+
+    @property
+    def destination_blocks(self) -> list[int]:
+        """In the receiver's pool."""
+
+    @destination_blocks.setter
+    def destination_blocks(self, value: twinllm.protocols.Integers) -> None: ...
+
+    @property
+    def request_id(self) -> int:
+        """The request that presented the ticket."""
+
+    @request_id.setter
+    def request_id(self, value: int) -> None: ...
+
+    @property
+    def source_blocks(self) -> list[int]:
+        """In the sender's pool."""
+
+    @source_blocks.setter
+    def source_blocks(self, value: twinllm.protocols.Integers) -> None: ...
+
+    @property
+    def ticket(self) -> bytes:
+        """For the sender's `claim`."""
+
+    @ticket.setter
+    def ticket(self, value: bytes) -> None: ...
+
+class CacheTransceiver:
+    """The state of one executor's transfers of KV blocks. A transport, such as
+    twinllm.transfer's, moves the bytes. Only executors with the same `model_id` take each
+    other's tickets, and without an `address` this one only receives."""
+
+    def __init__(
+        self,
+        model_id: str,
+        address: str | None = None,
+        hold_time: datetime.timedelta | float = ...,
+    ) -> None: ...
+
+    def __reduce__(self) -> typing.NoReturn:
+        """Raises TypeError: a handle cannot be pickled or copied."""
+
+    def cancel(self, ticket: bytes) -> bool:
+        """Frees a ticket's blocks. False if they are not held, or are being pulled."""
+
+    def check_context_transfer_status(
+        self,
+        at_least: int | None = None,
+        timeout: datetime.timedelta | float | None = None,
+    ) -> list[int]:
+        """Waits until `at_least` more holds have ended, or all have, and returns the requests whose
+        blocks are still held. None waits for all, and 0 only polls."""
+
+    def check_gen_transfer_status(
+        self,
+        at_least: int | None = None,
+        timeout: datetime.timedelta | float | None = None,
+    ) -> list[int]:
+        """The same for the pulls of requests that have been admitted."""
+
+    def claim(self, ticket: bytes) -> tuple[list[int], int]:
+        """Lets one receiver read a ticket's blocks for `hold_time`, and returns them with the
+        number of tokens in them. Raises ValueError for a ticket that is not on offer."""
+
+    def close(self) -> None:
+        """Makes tickets void, and fails the pulls that have not begun. Waiting calls raise. The
+        executor's shutdown does it too."""
+
+    def finish_pull(self, request_id: int, error: str | None = None) -> None:
+        """Says that a pull's blocks are written, or fails its request with `error`. Nothing may
+        write to them afterwards."""
+
+    @property
+    def hold_time(self) -> datetime.timedelta:
+        """How long blocks are held for a claim, and then again for the pull."""
+
+    def is_held(self, ticket: bytes) -> bool:
+        """Whether a ticket's blocks still hold its prompt."""
+
+    def next_pulls(
+        self,
+        timeout: datetime.timedelta | float | None = None,
+    ) -> list[CachePull]:
+        """Takes the waiting pulls of one sender, once its earlier ones are finished. Returns [] on
+        timeout."""
+
+    def release(self, ticket: bytes) -> None:
+        """Frees a ticket's blocks once its receiver has stopped reading them."""
 
 class CapacityScheduler:
     """Keeps the waiting queue, and decides who holds KV blocks."""

@@ -5,6 +5,7 @@ import collections.abc
 import datetime
 import enum
 import twinllm.bindings
+import twinllm.bindings.batch_manager
 import twinllm.bindings.kernels
 import twinllm.protocols
 import typing
@@ -22,6 +23,65 @@ class ContextChunkingPolicy(enum.Enum):
     FIRST_COME_FIRST_SERVED = 0
     EQUAL_PROGRESS = 1
 
+class ContextPhaseParams:
+    """What a CONTEXT_ONLY request ends with, and a GENERATION_ONLY request starts from. Whoever
+    has it can read the prompt and its keys and values."""
+
+    def __init__(
+        self,
+        first_gen_tokens: twinllm.protocols.Integers = [],
+        first_log_probs: collections.abc.Sequence[TokenLogProbs] = [],
+        ticket: bytes = ...,
+    ) -> None: ...
+
+    def __eq__(self, other: object) -> bool:
+        """Compares every field."""
+
+    __hash__: typing.ClassVar[None]  # type: ignore[assignment]
+
+    def __reduce__(self) -> tuple[typing.Any, ...]:
+        """Serves pickle and copy."""
+
+    def __repr__(self) -> str:
+        """Shows every field."""
+
+    def __setstate__(self, state: tuple[typing.Any, ...]) -> None:
+        """Checks and restores a pickle."""
+
+    @property
+    def first_gen_tokens(self) -> list[int]:
+        """The first token of each sample."""
+
+    @first_gen_tokens.setter
+    def first_gen_tokens(self, value: twinllm.protocols.Integers) -> None: ...
+
+    @property
+    def first_log_probs(self) -> list[TokenLogProbs]:
+        """Their logprobs, if asked for."""
+
+    @first_log_probs.setter
+    def first_log_probs(
+        self,
+        value: collections.abc.Sequence[TokenLogProbs],
+    ) -> None: ...
+
+    @staticmethod
+    def from_bytes(data: bytes) -> ContextPhaseParams:
+        """Reads what `to_bytes` wrote, and raises ValueError for anything else."""
+
+    def prompt_token_ids(self) -> list[int]:
+        """The prompt that the ticket is for."""
+
+    @property
+    def ticket(self) -> bytes:
+        """Says where the blocks are held. It can be used once."""
+
+    @ticket.setter
+    def ticket(self, value: bytes) -> None: ...
+
+    def to_bytes(self) -> bytes:
+        """Versioned bytes with a checksum, to send to another process."""
+
 class Executor:
     """Serves requests over a KV pool [blocks, layers, 2, kv_heads, block_size, head_size], on
     the stream that is current now. One thread runs the model through `next_step`; any thread
@@ -32,6 +92,7 @@ class Executor:
         model_config: twinllm.bindings.ModelConfig,
         executor_config: ExecutorConfig,
         kv_pool: twinllm.protocols.SupportsDLPack,
+        cache_transceiver: twinllm.bindings.batch_manager.CacheTransceiver | None = None,
     ) -> None: ...
 
     def __enter__(self) -> Executor:
@@ -957,6 +1018,8 @@ class Request:
         kv_cache_retention_config: KvCacheRetentionConfig | None = None,
         processes_logits: bool = False,
         client_id: int | None = None,
+        request_type: RequestType = RequestType.CONTEXT_AND_GENERATION,
+        context_phase_params: ContextPhaseParams | None = None,
     ) -> None: ...
 
     def __eq__(self, other: object) -> bool:
@@ -993,6 +1056,16 @@ class Request:
 
     @client_id.setter
     def client_id(self, value: int | None) -> None: ...
+
+    @property
+    def context_phase_params(self) -> ContextPhaseParams | None:
+        """What a GENERATION_ONLY request goes on from."""
+
+    @context_phase_params.setter
+    def context_phase_params(
+        self,
+        value: ContextPhaseParams | None,
+    ) -> None: ...
 
     @property
     def end_id(self) -> int | None:
@@ -1047,6 +1120,13 @@ class Request:
     def processes_logits(self, value: bool) -> None: ...
 
     @property
+    def request_type(self) -> RequestType:
+        """CONTEXT_ONLY ends after one token, with a ticket for another executor."""
+
+    @request_type.setter
+    def request_type(self, value: RequestType) -> None: ...
+
+    @property
     def sampling_config(self) -> SamplingConfig:
         """How tokens are picked."""
 
@@ -1078,6 +1158,8 @@ class RequestPerfMetrics:
         first_iter: int | None = None,
         last_iter: int | None = None,
         num_pauses: int = 0,
+        kv_cache_transfer_time: datetime.timedelta | float | None = None,
+        kv_cache_size: int = 0,
     ) -> None: ...
 
     def __eq__(self, other: object) -> bool:
@@ -1100,6 +1182,20 @@ class RequestPerfMetrics:
 
     @first_iter.setter
     def first_iter(self, value: int | None) -> None: ...
+
+    @property
+    def kv_cache_size(self) -> int:
+        """The bytes that it had to pull."""
+
+    @kv_cache_size.setter
+    def kv_cache_size(self, value: int) -> None: ...
+
+    @property
+    def kv_cache_transfer_time(self) -> datetime.timedelta | None:
+        """From the admission of a request with a ticket to the end of its pull."""
+
+    @kv_cache_transfer_time.setter
+    def kv_cache_transfer_time(self, value: datetime.timedelta | float | None) -> None: ...
 
     @property
     def last_iter(self) -> int | None:
@@ -1135,6 +1231,13 @@ class RequestPerfMetrics:
 
     @total_time.setter
     def total_time(self, value: datetime.timedelta | float) -> None: ...
+
+class RequestType(enum.Enum):
+    """Which part of a request this executor does."""
+
+    CONTEXT_AND_GENERATION = 0
+    CONTEXT_ONLY = 1
+    GENERATION_ONLY = 2
 
 class Response:
     """A result and the request that it belongs to."""
@@ -1195,6 +1298,8 @@ class Result:
         prompt_log_probs: collections.abc.Sequence[TokenLogProbs | None] = [],
         num_cached_tokens: int = 0,
         request_perf_metrics: RequestPerfMetrics | None = None,
+        context_phase_params: ContextPhaseParams | None = None,
+        error_msg: str | None = None,
     ) -> None: ...
 
     def __eq__(self, other: object) -> bool:
@@ -1212,11 +1317,28 @@ class Result:
         """Checks and restores a pickle."""
 
     @property
+    def context_phase_params(self) -> ContextPhaseParams | None:
+        """That of a CONTEXT_ONLY request, unless it was cancelled or timed out."""
+
+    @context_phase_params.setter
+    def context_phase_params(
+        self,
+        value: ContextPhaseParams | None,
+    ) -> None: ...
+
+    @property
     def cum_log_probs(self) -> list[float]:
         """The sums of the logprobs so far."""
 
     @cum_log_probs.setter
     def cum_log_probs(self, value: collections.abc.Sequence[float]) -> None: ...
+
+    @property
+    def error_msg(self) -> str | None:
+        """Why the request failed. Its samples then count as cancelled."""
+
+    @error_msg.setter
+    def error_msg(self, value: str | None) -> None: ...
 
     @property
     def finish_reasons(self) -> list[FinishReason]:

@@ -22,6 +22,16 @@ class BufferManager:
         """Queues a copy between contiguous tensors of one shape and type. Keep both until the
         stream has done it."""
 
+    def copy_blocks(
+        self,
+        source: twinllm.protocols.SupportsDLPack,
+        source_blocks: twinllm.protocols.Integers,
+        destination: twinllm.protocols.SupportsDLPack,
+        destination_blocks: twinllm.protocols.Integers,
+    ) -> None:
+        """As `copy`, for `destination[destination_blocks] = source[source_blocks]`. The blocks move
+        as one batch, in no particular order."""
+
     def cpu(
         self,
         shape: twinllm.protocols.Integers,

@@ -8,6 +8,25 @@ import twinllm.bindings.runtime
 import twinllm.protocols
 import typing
 
+class SharedPool:
+    """Zeroed memory on a device that any process of the same user on this host can map."""
+
+    def __init__(self, size: int, device: str = 'cpu') -> None: ...
+
+    def __reduce__(self) -> typing.NoReturn:
+        """Raises TypeError: a handle cannot be pickled or copied."""
+
+    def handle(self) -> bytes:
+        """What `open` takes, for as long as this object lives."""
+
+    @staticmethod
+    def open(handle: bytes, device: str = 'cpu') -> twinllm.bindings.Tensor | None:
+        """Maps another process's pool, or returns None if it is out of reach: on another host,
+        another user's, or on a device that `device` cannot read."""
+
+    def tensor(self) -> twinllm.bindings.Tensor:
+        """The memory, as uint8 for torch.from_dlpack."""
+
 class UBBuffer:
     """A range that has the same place in every rank's pool."""
 

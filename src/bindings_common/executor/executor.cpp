@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "batch_manager/cache_transceiver.h"
 #include "bindings_common/api.h"
 #include "kv_cache/events.h"
 
@@ -160,10 +161,12 @@ void bind(Module& m) {
       "call the rest.");
   executor
       .constructor(
-          [](const ModelConfig& model, const ExecutorConfig& config, const SharedTensor& kv_pool) {
-            return std::make_shared<Executor>(model, config, kv_pool);
+          [](const ModelConfig& model, const ExecutorConfig& config, const SharedTensor& kv_pool,
+             const std::optional<std::shared_ptr<CacheTransceiver>>& transceiver) {
+            return std::make_shared<Executor>(model, config, kv_pool,
+                                              transceiver.value_or(nullptr));
           },
-          {"model_config", "executor_config", "kv_pool"})
+          {"model_config", "executor_config", "kv_pool", arg("cache_transceiver", std::nullopt)})
       .method("shutdown", shutdown,
               "Drops all requests and frees the memory. Waiting and later calls raise.")
       .method("fail",

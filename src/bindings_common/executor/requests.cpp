@@ -35,7 +35,11 @@ void bind(Module& m) {
              "How hard the cache holds on to the request's blocks afterwards.")
       .field("processes_logits", &Request::processes_logits,
              "Hands each of its steps to the caller, with its rows in `rows_to_process`.")
-      .field("client_id", &Request::client_id, "Comes back in each response.");
+      .field("client_id", &Request::client_id, "Comes back in each response.")
+      .field("request_type", &Request::request_type,
+             "CONTEXT_ONLY ends after one token, with a ticket for another executor.")
+      .field("context_phase_params", &Request::context_phase_params,
+             "What a GENERATION_ONLY request goes on from.");
 }
 
 const Registration kRegistration("executor", bind);

@@ -26,7 +26,11 @@ void bind_responses(Module& m) {
              "In the first result: None, then one for each further token of the prompt.")
       .field("num_cached_tokens", &Result::num_cached_tokens, "Prompt tokens found in the cache.")
       .field("request_perf_metrics", &Result::request_perf_metrics,
-             "In the final result, if asked for.");
+             "In the final result, if asked for.")
+      .field("context_phase_params", &Result::context_phase_params,
+             "That of a CONTEXT_ONLY request, unless it was cancelled or timed out.")
+      .field("error_msg", &Result::error_msg,
+             "Why the request failed. Its samples then count as cancelled.");
 
   ValueClass<Response>(m, "Response", "A result and the request that it belongs to.")
       .field("request_id", &Response::request_id, "As `enqueue_request` returned it.")
@@ -43,7 +47,10 @@ void bind_statistics(Module& m) {
       .field("total_time", &Metrics::total_time, "Until its final response.")
       .field("first_iter", &Metrics::first_iter, "The number of its first step.")
       .field("last_iter", &Metrics::last_iter, "The number of its last step.")
-      .field("num_pauses", &Metrics::num_pauses, "How often a sample gave up its blocks.");
+      .field("num_pauses", &Metrics::num_pauses, "How often a sample gave up its blocks.")
+      .field("kv_cache_transfer_time", &Metrics::kv_cache_transfer_time,
+             "From the admission of a request with a ticket to the end of its pull.")
+      .field("kv_cache_size", &Metrics::kv_cache_size, "The bytes that it had to pull.");
 
   using Stats = IterationStats;
   ValueClass<Stats>(m, "IterationStats",

@@ -49,6 +49,14 @@ bool CapacityScheduler::finish_request(const RequestPtr& request, FinishReason r
   return true;
 }
 
+bool CapacityScheduler::end_pull(const RequestPtr& request, bool written) {
+  request->pull_ = LlmRequest::Pull::kNone;
+  if (written) {
+    cache_->advance(*request, request->prompt_len() - request->position());
+  }
+  return request->is_finished() && !release_finished().empty();
+}
+
 RequestList CapacityScheduler::schedule() {
   RequestList paused;
   awaits_commit_ = false;
@@ -72,17 +80,20 @@ void CapacityScheduler::grow_running(RequestList& paused) {
     if (awaits_commit_) {
       return;
     }
-    paused.push_back(running_.back());
-    pause_last();
+    paused.push_back(pause_last());
   }
 }
 
-void CapacityScheduler::pause_last() {
-  const RequestPtr& request = running_.back();
+RequestPtr CapacityScheduler::pause_last() {
+  // There is always one: the request that needs the room is not pulling.
+  const auto last = std::find_if_not(running_.rbegin(), running_.rend(),
+                                     [](const RequestPtr& other) { return other->is_pulling(); });
+  RequestPtr request = *last;
   waiting_.emplace(key_of(*request), request);
   cache_->remove_sequence(*request);
   ++request->num_pauses_;
-  running_.pop_back();
+  running_.erase(std::next(last).base());
+  return request;
 }
 
 void CapacityScheduler::admit_waiting() {
@@ -114,6 +125,10 @@ void CapacityScheduler::admit_waiting() {
       continue;
     }
     reserve_for(next->second);
+    if (next->second->pull_ == LlmRequest::Pull::kExpected) {
+      next->second->pull_ = LlmRequest::Pull::kUnderWay;
+      new_pulls_.push_back(next->second);
+    }
     running_.push_back(std::move(next->second));
     next = waiting_.erase(next);
   }
@@ -122,7 +137,7 @@ void CapacityScheduler::admit_waiting() {
 RequestList CapacityScheduler::release_finished() {
   RequestList released;
   for (RequestPtr& request : running_) {
-    if (request->is_finished() && request->num_steps_in_flight() == 0) {
+    if (request->is_finished() && request->num_steps_in_flight() == 0 && !request->is_pulling()) {
       cache_->remove_sequence(*request);
       request->scheduler_ = nullptr;
       released.push_back(std::move(request));

@@ -34,6 +34,12 @@ class CapacityScheduler {
   /// step is in flight: the next batch is then empty, and the caller commits first.
   RequestList schedule();
 
+  /// The requests whose pull has begun with their admission since the last call.
+  RequestList take_new_pulls() { return std::exchange(new_pulls_, {}); }
+  /// Lets a request go on from the end of its prompt. Unless its blocks are `written`, it must be
+  /// finished. True if it was finished, and is now released.
+  bool end_pull(const RequestPtr& request, bool written);
+
   /// In the order in which they started.
   [[nodiscard]] std::span<const RequestPtr> running() const { return running_; }
   [[nodiscard]] int64_t num_waiting() const { return std::ssize(waiting_); }
@@ -48,7 +54,7 @@ class CapacityScheduler {
   static QueueKey key_of(const LlmRequest& request);
 
   void grow_running(RequestList& paused);
-  void pause_last();
+  RequestPtr pause_last();
   void admit_waiting();
   /// Frees the slot and the blocks of each finished request that has no step in flight.
   RequestList release_finished();
@@ -57,6 +63,7 @@ class CapacityScheduler {
   CapacitySchedulerPolicy policy_;
   std::map<QueueKey, RequestPtr> waiting_;
   RequestList running_;
+  RequestList new_pulls_;
   int64_t next_arrival_ = 0;
   /// Blocks ran out while a step was in flight.
   bool awaits_commit_ = false;

@@ -113,6 +113,7 @@ CacheSequence KVCacheManager::describe(const LlmRequest& request, int32_t num_to
                                 : options.cache_salt,
       .retention = retention ? &*retention : nullptr,
       .reuses = shares && !recomputes,
+      .whole_blocks_only = request.pull_ == LlmRequest::Pull::kExpected,
       .shares = shares,
       .shares_last_block = parent.has_value(),
   };
@@ -206,11 +207,17 @@ void KVCacheManager::add_token(LlmRequest& request) {
 void KVCacheManager::remove_sequence(LlmRequest& request) {
   require_sequence(request);
   const int32_t slot = request.seq_slot();
-  cache_->release(describe(request, std::min(request.position(), request.num_tokens())),
-                  request.table_);
+  if (!request.keeps_blocks()) {
+    cache_->release(describe(request, std::min(request.position(), request.num_tokens())),
+                    request.table_);
+  }
   request.leave_slot();
   free_slots_.push_back(slot);
   slots_[slot].reset();
+}
+
+void KVCacheManager::release_kept_blocks(LlmRequest& request) {
+  cache_->release(describe(request, request.prompt_len()), request.table_);
 }
 
 BlockCopies KVCacheManager::take_copies() {

@@ -82,6 +82,8 @@ class KVCacheManager {
   void add_token(LlmRequest& request);
   /// Frees the slot and the blocks. What is written, and known, stays cached.
   void remove_sequence(LlmRequest& request);
+  /// Frees the blocks of a removed request that `keeps_blocks`.
+  void release_kept_blocks(LlmRequest& request);
   /// The copies ordered since the last call.
   BlockCopies take_copies();
 

@@ -49,6 +49,8 @@ struct LlmRequestOptions {
   bool skip_block_reuse = false;
   /// The same for all samples of one prompt. They share its blocks, even with reuse turned off.
   std::optional<uint64_t> parent_request_id;
+  /// Once it has a token, its blocks outlast its slot, until `release_kept_blocks`.
+  bool keeps_blocks = false;
 
   void validate() const;
 };
@@ -98,6 +100,15 @@ class LlmRequest {
   /// Valid until the next call to a scheduler or to the cache. It may run past `position`.
   [[nodiscard]] std::span<const int32_t> blocks() const { return table_.blocks; }
 
+  [[nodiscard]] bool keeps_blocks() const {
+    return options_.keeps_blocks && num_generated_tokens() > 0;
+  }
+  /// Has the prompt's keys and values brought from elsewhere when the request is admitted. It must
+  /// have its first token, and be in no scheduler yet.
+  void expect_pull() { pull_ = Pull::kExpected; }
+  /// Someone else is writing its blocks, so it is neither run, paused nor released.
+  [[nodiscard]] bool is_pulling() const { return pull_ == Pull::kUnderWay; }
+
   /// Appends a generated token, and finishes the request if that token ends it.
   void add_new_token(int32_t token);
   /// Refuses to go on while a scheduler is in charge of this request.
@@ -107,6 +118,8 @@ class LlmRequest {
   friend class CapacityScheduler;
   friend class KVCacheManager;
   friend class MicroBatchScheduler;
+
+  enum class Pull : uint8_t { kNone, kExpected, kUnderWay };
 
   /// Refuses a request that is finished, or that a scheduler or a cache has already.
   void require_unattached() const;
@@ -126,6 +139,7 @@ class LlmRequest {
   int32_t num_steps_in_flight_ = 0;
   FinishReason finish_reason_ = FinishReason::kNotFinished;
   bool has_stepped_in_slot_ = false;
+  Pull pull_ = Pull::kNone;
   BlockTable table_;
   LlmRequestOptions options_;
 

@@ -76,7 +76,9 @@ std::shared_ptr<ScheduledBatch> MicroBatchScheduler::schedule(int32_t max_contex
   std::vector<const RequestPtr*> contexts;
   for (const RequestPtr& request : capacity_->running()) {
     if (request->context_remaining_length() > 0) {
-      contexts.push_back(&request);
+      if (!request->is_pulling()) {
+        contexts.push_back(&request);
+      }
     } else if (request->is_generating() && batch->num_tokens < max_num_tokens_ &&
                cache.has_room(*request)) {
       add(*batch, request, 1);

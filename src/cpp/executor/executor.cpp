@@ -12,13 +12,24 @@
 namespace twinllm {
 
 struct Executor::State {
-  State(const ModelConfig& model, const ExecutorConfig& config, const SharedTensor& kv_pool)
+  State(const ModelConfig& model, const ExecutorConfig& config, const SharedTensor& kv_pool,
+        std::shared_ptr<CacheTransceiver> given_transceiver)
       : vocab_size(model.vocab_size),
         rank(config.world_config.rank),
         cache(std::make_shared<KVCacheManager>(cache_shape(model, config, kv_pool.view),
                                                config.kv_cache_config)),
+        transceiver(std::move(given_transceiver)),
         channels(config.iter_stats_max_iterations),
-        loop(std::make_unique<StepLoop>(model, config, kv_pool, cache, channels)) {}
+        loop(std::make_unique<StepLoop>(model, config, kv_pool, cache, transceiver, channels)) {
+    if (transceiver) {
+      require(!config.world_config.is_tensor_parallel(),
+              "a hand-over moves one rank's cache, so it cannot be used with tensor parallelism");
+      require(model.kv_cache_type != KVCacheType::kDisabled,
+              "the KV cache is disabled, so there is nothing to hand over");
+      transceiver->attach(describe_layout(model, cache->shape()),
+                          [this] { channels.inbox.wake(); });
+    }
+  }
 
   /// Takes the loop for this thread. The result holds no lock if the executor has stopped.
   std::unique_lock<std::mutex> borrow_loop() {
@@ -52,6 +63,8 @@ struct Executor::State {
   int32_t rank;
   /// Outside the loop, only its thread-safe methods are called.
   std::shared_ptr<KVCacheManager> cache;
+  /// May be null.
+  std::shared_ptr<CacheTransceiver> transceiver;
   Channels channels;
   std::atomic<uint64_t> next_id = 1;
   std::mutex loop_mutex;
@@ -60,8 +73,9 @@ struct Executor::State {
 };
 
 Executor::Executor(const ModelConfig& model, const ExecutorConfig& config,
-                   const SharedTensor& kv_pool)
-    : process_(getpid()), state_(std::make_unique<State>(model, config, kv_pool)) {}
+                   const SharedTensor& kv_pool, std::shared_ptr<CacheTransceiver> transceiver)
+    : process_(getpid()),
+      state_(std::make_unique<State>(model, config, kv_pool, std::move(transceiver))) {}
 
 Executor::~Executor() {
   shutdown();
@@ -91,7 +105,8 @@ std::vector<uint64_t> Executor::enqueue_requests(std::span<const Request> reques
   for (const Request& request : requests) {
     ids.push_back(self.next_id++);
     try {
-      jobs.push_back(std::make_unique<Job>(ids.back(), request, self.vocab_size, *self.cache));
+      jobs.push_back(std::make_unique<Job>(ids.back(), request, self.vocab_size, *self.cache,
+                                           self.transceiver.get()));
     } catch (const std::invalid_argument& error) {
       twinllm::fail<std::invalid_argument>("prompt ", jobs.size(), ": ", error.what());
     }
@@ -227,6 +242,9 @@ void Executor::stop(const std::string& cause) {
   State& self = *state_;
   self.channels.outbox.close(cause);
   self.channels.inbox.stop();
+  if (self.transceiver) {
+    self.transceiver->detach();
+  }
   if (const auto& events = self.cache->event_manager()) {
     events->close();
   }

@@ -20,6 +20,7 @@
 
 namespace twinllm {
 
+class CacheTransceiver;
 class KVCacheEventManager;
 
 /// Serves requests over a KV pool. It has no thread of its own: a caller lends it one through
@@ -27,7 +28,9 @@ class KVCacheEventManager;
 /// thread, and none holds a lock while it lets go of the pool.
 class Executor {
  public:
-  Executor(const ModelConfig& model, const ExecutorConfig& config, const SharedTensor& kv_pool);
+  /// Context-only and generation-only requests need a `transceiver`, which the shutdown closes.
+  Executor(const ModelConfig& model, const ExecutorConfig& config, const SharedTensor& kv_pool,
+           std::shared_ptr<CacheTransceiver> transceiver = nullptr);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();

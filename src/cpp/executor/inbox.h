@@ -24,6 +24,8 @@ struct Cancellation {
 struct Orders {
   std::vector<std::unique_ptr<Job>> jobs;
   std::vector<Cancellation> cancellations;
+  /// The transceiver has news.
+  bool wake = false;
   bool stop = false;
 };
 
@@ -37,6 +39,9 @@ class Inbox {
   void cancel(const Cancellation& cancellation) {
     change([&] { orders_.cancellations.push_back(cancellation); });
   }
+  void wake() {
+    change([&] { orders_.wake = true; });
+  }
   void stop() {
     change([&] { orders_.stop = true; });
   }
@@ -49,7 +54,8 @@ class Inbox {
   bool wait_until(Clock::time_point deadline) {
     std::unique_lock lock(mutex_);
     return changed_.wait_until(lock, deadline, [&] {
-      return orders_.stop || !orders_.jobs.empty() || !orders_.cancellations.empty();
+      return orders_.stop || orders_.wake || !orders_.jobs.empty() ||
+             !orders_.cancellations.empty();
     });
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "executor/hand_over.h"
 
 namespace twinllm {
 namespace {
@@ -64,16 +65,24 @@ Sample::Sample(Job& job, int32_t index, const Request& request, int32_t max_new_
       index(index),
       sampling(std::move(sampling)) {}
 
-Job::Job(uint64_t id, const Request& request, int32_t vocab_size, const KVCacheManager& cache)
+Job::Job(uint64_t id, const Request& request, int32_t vocab_size, const KVCacheManager& cache,
+         const CacheTransceiver* transceiver)
     : id_(id),
       client_id_(request.client_id),
       output_(request.output_config),
-      streaming_(request.streaming),
+      streaming_(request.streaming && request.request_type != RequestType::kContextOnly),
       processes_logits_(request.processes_logits),
       arrival_(Clock::now()) {
   check_request(request, vocab_size);
   const int64_t prompt_len = std::ssize(request.input_token_ids);
-  create_samples(request, cache.check_request(prompt_len, request.max_tokens), vocab_size);
+  pull_ = check_hand_over(request, vocab_size, cache.shape(), transceiver);
+  const int32_t max_tokens =
+      request.request_type == RequestType::kContextOnly ? 1 : request.max_tokens;
+  create_samples(request, cache.check_request(prompt_len, max_tokens), vocab_size);
+  if (pull_ && request.context_phase_params) {
+    pull_->request_id = id;
+    add_first_tokens(*request.context_phase_params);
+  }
   if (request.allotted_time) {
     deadline_ = arrival_ + *request.allotted_time;
   }
@@ -96,6 +105,33 @@ void Job::create_samples(const Request& request, int32_t max_new_tokens, int32_t
         *this, index, request, max_new_tokens, options,
         SamplingState(config, vocab_size, request.input_token_ids, end_ids, index)));
   }
+}
+
+void Job::add_first_tokens(const ContextPhaseParams& params) {
+  for (const RequestPtr& request : samples_) {
+    Sample& sample = Sample::of(request);
+    sample.add_new_token(params.first_gen_tokens[sample.index]);
+    sample.sampling.append(params.first_gen_tokens[sample.index]);
+    if (output_.return_log_probs) {
+      sample.log_probs.push_back(params.first_log_probs[sample.index]);
+    }
+  }
+  // One sample pulls, and the others find its blocks in the cache.
+  const auto first = std::ranges::find_if_not(samples_, &LlmRequest::is_finished);
+  if (first != samples_.end()) {
+    (*first)->expect_pull();
+  }
+}
+
+ContextPhaseParams Job::context_phase_params(const TicketBytes& ticket) const {
+  ContextPhaseParams params{.ticket = ticket};
+  for (const RequestPtr& sample : samples_) {
+    params.first_gen_tokens.push_back(sample->tokens().back());
+    if (output_.return_log_probs) {
+      params.first_log_probs.push_back(Sample::of(sample).log_probs.front());
+    }
+  }
+  return params;
 }
 
 void Job::plan(const ScheduledSequence& sequence, int32_t first_token, int64_t iter,
@@ -152,6 +188,10 @@ Response Job::take_response() {
   result.is_final = is_done();
   result.num_cached_tokens = samples_.front()->prepopulated_prompt_len();
   result.prompt_log_probs = std::exchange(prompt_log_probs_, {});
+  if (ticket_) {
+    result.context_phase_params = context_phase_params(*ticket_);
+  }
+  result.error_msg = error_;
   for (const RequestPtr& sample : samples_) {
     report_sample(Sample::of(sample), result);
   }

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "base/sampling_state.h"
+#include "batch_manager/cache_transceiver.h"
 #include "batch_manager/kv_cache_manager.h"
 #include "batch_manager/micro_batch_scheduler.h"
 #include "executor/request.h"
@@ -41,7 +43,8 @@ struct Sample : LlmRequest {
 class Job {
  public:
   /// Refuses a request that the model or the cache cannot serve. Safe from any thread.
-  Job(uint64_t id, const Request& request, int32_t vocab_size, const KVCacheManager& cache);
+  Job(uint64_t id, const Request& request, int32_t vocab_size, const KVCacheManager& cache,
+      const CacheTransceiver* transceiver);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
@@ -58,6 +61,13 @@ class Job {
   void add_token(Sample& sample, const SampledToken& token);
   void release_sample() { ++num_released_; }
 
+  /// The pull of all its ticket's blocks, if it has a ticket. Only the first call returns it.
+  std::optional<CachePull> take_pull() { return std::exchange(pull_, std::nullopt); }
+  /// The final response will carry these.
+  void set_ticket(TicketBytes ticket) { ticket_ = std::move(ticket); }
+  void set_error(std::string error) { error_ = std::move(error); }
+  RequestPerfMetrics& metrics() { return metrics_; }
+
   [[nodiscard]] bool is_done() const { return num_released_ == samples_.size(); }
   /// Whether new tokens should be sent before the job is done.
   [[nodiscard]] bool is_streaming() const;
@@ -68,6 +78,8 @@ class Job {
 
  private:
   void create_samples(const Request& request, int32_t max_new_tokens, int32_t vocab_size);
+  void add_first_tokens(const ContextPhaseParams& params);
+  [[nodiscard]] ContextPhaseParams context_phase_params(const TicketBytes& ticket) const;
   void report_sample(Sample& sample, Result& result) const;
   [[nodiscard]] std::chrono::microseconds age() const;
 
@@ -88,6 +100,9 @@ class Job {
   int32_t num_scores_known_ = 0;
   std::vector<std::optional<TokenLogProbs>> prompt_log_probs_;
   RequestPerfMetrics metrics_;
+  std::optional<CachePull> pull_;
+  std::optional<TicketBytes> ticket_;
+  std::optional<std::string> error_;
 };
 
 }  // namespace twinllm

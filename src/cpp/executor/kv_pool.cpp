@@ -1,6 +1,7 @@
 #include "executor/kv_pool.h"
 
 #include <limits>
+#include <memory>
 #include <unordered_set>
 #include <utility>
 #include <vector>
@@ -73,6 +74,15 @@ void KvPool::copy_blocks(const BlockCopies& copies) {
     queue(copies.late, stream_);
     stream_.record(late_done_);
   }
+}
+
+std::function<void()> KvPool::fence() const {
+  if (early_done_.query() && late_done_.query()) {
+    return nullptr;
+  }
+  const auto event = std::make_shared<runtime::CudaEvent>(stream_.device());
+  stream_.record(*event);
+  return [event] { event->synchronize(); };
 }
 
 void KvPool::queue(std::span<const BlockCopy> copies, const runtime::CudaStream& stream) const {

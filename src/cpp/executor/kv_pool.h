@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "base/attention_plan.h"
@@ -27,6 +28,8 @@ class KvPool {
   /// Queues the copies ahead of whatever the model's stream is given next. The early ones run
   /// beside the steps that are on it already.
   void copy_blocks(const BlockCopies& copies);
+  /// A function that waits for the copies queued so far, on any thread. Null if they are done.
+  [[nodiscard]] std::function<void()> fence() const;
 
  private:
   void queue(std::span<const BlockCopy> copies, const runtime::CudaStream& stream) const;

@@ -47,6 +47,7 @@ LlmRequestOptions Request::options() const {
   options.priority = priority;
   options.cache_salt = cache_salt.value_or("");
   options.kv_cache_retention_config = kv_cache_retention_config;
+  options.keeps_blocks = request_type == RequestType::kContextOnly;
   return options;
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/sampling_config.h"
 #include "batch_manager/llm_request.h"
+#include "executor/context_phase_params.h"
 
 namespace twinllm {
 
@@ -45,6 +46,9 @@ struct Request {
   /// Its steps go to the caller, who may edit its logits, and its tokens are never in flight.
   bool processes_logits = false;
   std::optional<uint64_t> client_id;
+  RequestType request_type = RequestType::kContextAndGeneration;
+  /// For a generation-only request.
+  std::optional<ContextPhaseParams> context_phase_params;
 
   bool operator==(const Request&) const = default;
   void validate() const;

@@ -24,6 +24,8 @@ void Result::merge(Result later) {
   cum_log_probs = std::move(later.cum_log_probs);
   num_cached_tokens = later.num_cached_tokens;
   request_perf_metrics = later.request_perf_metrics;
+  context_phase_params = std::move(later.context_phase_params);
+  error_msg = std::move(later.error_msg);
 }
 
 }  // namespace twinllm

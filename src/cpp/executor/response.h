@@ -3,21 +3,14 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "batch_manager/llm_request.h"
+#include "executor/context_phase_params.h"
+#include "executor/token_log_probs.h"
 
 namespace twinllm {
-
-/// One position's logprobs, of the logits as the sampler was given them.
-struct TokenLogProbs {
-  float log_prob = 0;
-  int32_t rank = 1;
-  std::vector<int32_t> top_token_ids;
-  std::vector<float> top_log_probs;
-
-  bool operator==(const TokenLogProbs&) const = default;
-};
 
 /// Times count from the request's arrival. What never happened is empty.
 struct RequestPerfMetrics {
@@ -27,6 +20,10 @@ struct RequestPerfMetrics {
   std::optional<int64_t> first_iter;
   std::optional<int64_t> last_iter;
   int32_t num_pauses = 0;
+  /// From the admission of a generation-only request to the end of its pull.
+  std::optional<std::chrono::microseconds> kv_cache_transfer_time;
+  /// The bytes of that pull.
+  int64_t kv_cache_size = 0;
 
   bool operator==(const RequestPerfMetrics&) const = default;
 };
@@ -41,6 +38,9 @@ struct Result {
   std::vector<std::optional<TokenLogProbs>> prompt_log_probs;
   int32_t num_cached_tokens = 0;
   std::optional<RequestPerfMetrics> request_perf_metrics;
+  std::optional<ContextPhaseParams> context_phase_params;
+  /// Why the request failed. Its samples count as cancelled.
+  std::optional<std::string> error_msg;
 
   bool operator==(const Result&) const = default;
 

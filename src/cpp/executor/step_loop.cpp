@@ -43,7 +43,7 @@ KvCacheShape cache_shape(const ModelConfig& model, const ExecutorConfig& config,
 
 StepLoop::StepLoop(const ModelConfig& model, const ExecutorConfig& config,
                    const SharedTensor& kv_pool, const std::shared_ptr<KVCacheManager>& cache,
-                   Channels& channels)
+                   std::shared_ptr<CacheTransceiver> transceiver, Channels& channels)
     : channels_(channels),
       vocab_size_(model.vocab_size),
       depth_(config.overlap_depth.value_or(kv_pool.view.device.is_cuda() ? 2 : 1)),
@@ -54,7 +54,7 @@ StepLoop::StepLoop(const ModelConfig& model, const ExecutorConfig& config,
       capacity_(std::make_shared<CapacityScheduler>(
           cache, config.scheduler_config.capacity_scheduler_policy)),
       micro_batch_(capacity_, largest_.num_tokens, config.scheduler_config.context_chunking_policy),
-      jobs_(capacity_),
+      jobs_(capacity_, std::move(transceiver)),
       pool_(kv_pool, cache->num_host_blocks()),
       buffers_(pool_shape_, vocab_size_, largest_, pool_.stream()),
       flights_{Flight(kv_pool.view.device), Flight(kv_pool.view.device)} {
@@ -82,11 +82,16 @@ LoopExit StepLoop::run(Clock::time_point idle_deadline, Clock::time_point slice_
       }
     } else if (num_committed_ < num_planned_) {
       commit();
-    } else if (!channels_.inbox.wait_until(std::min(idle_deadline, slice_end))) {
+    } else if (!wait_for_work(std::min(idle_deadline, slice_end))) {
       return {.step = nullptr, .interrupted = slice_end < idle_deadline};
     }
   } while (Clock::now() < slice_end);
   return {.step = nullptr, .interrupted = true};
+}
+
+bool StepLoop::wait_for_work(Clock::time_point deadline) {
+  const Clock::time_point due = jobs_.next_deadline();
+  return channels_.inbox.wait_until(std::min(deadline, due)) || due <= deadline;
 }
 
 bool StepLoop::has_room_in_flight() {
@@ -160,6 +165,10 @@ std::shared_ptr<Step> StepLoop::replay(const StepDescription& description) {
 
 std::shared_ptr<ScheduledBatch> StepLoop::schedule() {
   num_paused_ += static_cast<int32_t>(capacity_->schedule().size());
+  if (jobs_.start_pulls(pool_)) {
+    update_occupancy();
+    channels_.stats.set_current(stats_);
+  }
   const auto scores_prompt = [](const RequestPtr& request) {
     const Sample& sample = Sample::of(request);
     return sample.context_remaining_length() > 0 && sample.index == 0 &&

@@ -31,7 +31,8 @@ struct Channels {
 class StepLoop {
  public:
   StepLoop(const ModelConfig& model, const ExecutorConfig& config, const SharedTensor& kv_pool,
-           const std::shared_ptr<KVCacheManager>& cache, Channels& channels);
+           const std::shared_ptr<KVCacheManager>& cache,
+           std::shared_ptr<CacheTransceiver> transceiver, Channels& channels);
 
   /// Runs until a step has no graph, the inbox says stop, there is no work at or after
   /// `idle_deadline`, or `slice_end` has passed.
@@ -76,6 +77,7 @@ class StepLoop {
   };
 
   Flight& flight(int64_t iter) { return flights_[iter % 2]; }
+  bool wait_for_work(Clock::time_point deadline);
   bool has_room_in_flight();
   bool launch_next();
   void open_step(const Graph& graph);

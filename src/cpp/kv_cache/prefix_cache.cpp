@@ -81,7 +81,7 @@ int32_t PrefixCache::acquire(const CacheSequence& sequence, PrefixMatch match, B
 BlockMatch PrefixCache::partial_match(const CacheSequence& sequence,
                                       const std::vector<NodeId>& path) const {
   const int32_t left = num_reusable(sequence) - (count(path) * tokens_per_block_);
-  if (!config_.enable_partial_reuse || left <= 0) {
+  if (!config_.enable_partial_reuse || sequence.whole_blocks_only || left <= 0) {
     return {};
   }
   const BlockMatch found = pool_.tree().closest(next_key(sequence, path));

@@ -21,6 +21,8 @@ struct CacheSequence {
   const KvCacheRetentionConfig* retention = nullptr;
   /// It may take others' blocks.
   bool reuses = false;
+  /// It takes no part of a block, since all of that block would be overwritten.
+  bool whole_blocks_only = false;
   /// Others may take its whole blocks while it runs, and its unfinished last block too.
   bool shares = false;
   bool shares_last_block = false;

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "runtime/devices.h"
+#include "runtime/scattered_copy.h"
 
 namespace twinllm::runtime {
 namespace {
@@ -127,6 +128,40 @@ void BufferManager::copy(const TensorView& source, const TensorView& destination
                                  std::span(destination.shape).first(destination.ndim)),
           "cannot copy ", source, " to ", destination, ": shape and type must be the same");
   stream_.copy(destination.data, source.data, num_bytes(source));
+}
+
+void BufferManager::copy_blocks(const TensorView& source, std::span<const int32_t> source_blocks,
+                                const TensorView& destination,
+                                std::span<const int32_t> destination_blocks) const {
+  require_reachable("source", source);
+  require_reachable("destination", destination);
+  require(!destination.read_only, "destination is read-only");
+  require(source.ndim > 0 && destination.ndim > 0 && source.dtype == destination.dtype &&
+              std::ranges::equal(std::span(source.shape).subspan(1, source.ndim - 1),
+                                 std::span(destination.shape).subspan(1, destination.ndim - 1)),
+          "cannot copy blocks of ", source, " to ", destination,
+          ": their shape and type must be the same");
+  require(source_blocks.size() == destination_blocks.size(), "there are ", source_blocks.size(),
+          " source blocks but ", destination_blocks.size(), " destination blocks");
+  std::vector<BlockMove> moves;
+  moves.reserve(source_blocks.size());
+  for (size_t index = 0; index < source_blocks.size(); ++index) {
+    const BlockMove move{source_blocks[index], destination_blocks[index]};
+    require(move.source >= 0 && move.source < source.shape[0], source, " has no block ",
+            move.source);
+    require(move.destination >= 0 && move.destination < destination.shape[0], destination,
+            " has no block ", move.destination);
+    moves.push_back(move);
+  }
+  if (moves.empty() || source.numel() == 0) {
+    return;
+  }
+  copy_scattered(stream_,
+                 {.to = destination.as<std::byte>(),
+                  .from = source.as<std::byte>(),
+                  .block_bytes = source.numel() / source.shape[0] * size_of(source.dtype),
+                  .moves = moves,
+                  .within_device = source.device.is_cuda() && destination.device.is_cuda()});
 }
 
 void BufferManager::set_zero(const TensorView& tensor) const {

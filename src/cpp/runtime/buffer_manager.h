@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -33,6 +34,10 @@ class BufferManager {
   /// Queues a copy between contiguous tensors of one shape and type, each on the host or on the
   /// stream's device. Both must stay alive until the stream has done it.
   void copy(const TensorView& source, const TensorView& destination) const;
+  /// The same for some slices of dimension 0, which move in no particular order.
+  void copy_blocks(const TensorView& source, std::span<const int32_t> source_blocks,
+                   const TensorView& destination,
+                   std::span<const int32_t> destination_blocks) const;
   void set_zero(const TensorView& tensor) const;
 
  private:

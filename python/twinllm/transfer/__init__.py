@@ -1,0 +1,1 @@
+"""Moves KV blocks from an engine that prefills to one that decodes."""
