@@ -31,6 +31,9 @@ void bind_fields(ValueClass<ModelSpec>& spec) {
       .field("max_seq_len", &ModelSpec::max_seq_len, "The number of positions.")
       .field("sliding_window", &ModelSpec::sliding_window,
              "The positions that a token sees; 0 for all.")
+      .field("num_experts", &ModelSpec::num_experts,
+             "Experts in each layer, each intermediate_size wide; 0 for a dense model.")
+      .field("experts_per_token", &ModelSpec::experts_per_token, "The experts that a token uses.")
       .field("tied_embeddings", &ModelSpec::tied_embeddings,
              "Whether the embedding table is also the output layer.")
       .field("kv_cache_type", &ModelSpec::kv_cache_type, "How keys and values are kept.")
@@ -59,6 +62,9 @@ void bind_setters(ValueClass<ModelSpec>& spec) {
               "A copy with another number of positions.", {"max_seq_len"})
       .method("use_sliding_window", copy_with(&ModelSpec::sliding_window),
               "A copy with a sliding window.", {"sliding_window"})
+      .method("use_experts", copy_with(&ModelSpec::num_experts, &ModelSpec::experts_per_token),
+              "A Mixtral from a Mistral, or a Qwen3-MoE from a Qwen3.",
+              {"num_experts", "experts_per_token"})
       .method("use_tied_embeddings", copy_with(&ModelSpec::tied_embeddings),
               "A copy whose embedding table is also its output layer.", {arg("tied", true)})
       .method("use_kv_cache_type", copy_with(&ModelSpec::kv_cache_type),

@@ -1,7 +1,8 @@
 """The least time that a workload can take on a device.
 
 Each decode step reads the weights and each distinct cached token once, at the speed of the
-device's memory; prompts are computed at the speed of its matrix products.
+device's memory; prompts are computed at the speed of its matrix products. Of a mixture
+of experts, a step reads those that its tokens are expected to choose if all are equally likely.
 """
 
 import time
@@ -62,17 +63,29 @@ def _best_seconds(work: Callable[[], object], device: torch.device) -> float:
 
 def least_seconds(config: DecoderConfig, item_size: int, workload: Workload, rates: Rates) -> float:
     q_size, kv_size = config.num_heads * config.head_size, config.num_kv_heads * config.head_size
-    layer_weights = config.hidden_size * (2 * q_size + 2 * kv_size + 3 * config.intermediate_size)
-    body_weights = config.num_layers * layer_weights
+    # The requests that each decode step serves.
+    batches = len(workload.output_lens) - np.bincount(workload.output_lens).cumsum()[1:-1]
 
-    flops = 2 * body_weights * (workload.prefix_len + sum(workload.input_lens))
-    items = (max(workload.output_lens) - 1) * (
-        body_weights + config.vocab_size * config.hidden_size
+    flops = 2 * _body_weights(config, 1) * (workload.prefix_len + sum(workload.input_lens))
+    items = sum(
+        steps * (_body_weights(config, batch) + config.vocab_size * config.hidden_size)
+        for batch, steps in Counter(batches.tolist()).items()
     )
     for window, layers in Counter(config.windows).items():
         flops += layers * 4 * q_size * _prompt_pairs(workload, window or workload.longest)
         items += layers * 2 * kv_size * _cached_reads(workload, window or workload.longest)
     return flops / rates.flops + items * item_size / rates.bytes_per_second
+
+
+def _body_weights(config: DecoderConfig, tokens: int) -> float:
+    """The weights in all layers that at least one of so many tokens uses."""
+    attention = 2 * (config.num_heads + config.num_kv_heads) * config.head_size
+    rows: float = config.num_layers * (attention + 3 * config.intermediate_size)
+    if experts := config.experts:
+        active = experts.count * (1 - (1 - experts.top_k / experts.count) ** tokens)
+        sparse = experts.count + 3 * active * experts.width
+        rows += len(experts.layers) * (sparse - 3 * config.intermediate_size)
+    return rows * config.hidden_size
 
 
 def _prompt_pairs(workload: Workload, window: int) -> int:

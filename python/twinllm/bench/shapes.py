@@ -24,7 +24,10 @@ _SIZES = {
     "llama2-7b": (Architecture.LLAMA, 32, 4096, 11008, 32, 32, 128, 32000, 4096, False),
     "qwen2.5-7b": (Architecture.QWEN2, 28, 3584, 18944, 28, 4, 128, 152064, 32768, False),
     "llama3-8b": (Architecture.LLAMA, 32, 4096, 14336, 32, 8, 128, 128256, 8192, False),
+    "qwen3-30b-a3b": (Architecture.QWEN3, 48, 2048, 768, 32, 4, 128, 151936, 40960, False),
 }
+# The experts of a layer, and those of a token.
+_EXPERTS = {"qwen3-30b-a3b": (128, 8)}
 SHAPE_NAMES = tuple(_SIZES)
 
 
@@ -44,7 +47,7 @@ def shape_spec(name: str) -> ModelSpec:
         vocab_size=vocab,
         max_seq_len=context,
         tied_embeddings=tied,
-    )
+    ).use_experts(*_EXPERTS.get(name.lower(), (0, 1)))
 
 
 def shape_config(name: str, min_positions: int = 0) -> dict[str, Any]:

@@ -110,6 +110,36 @@ def embedding(
 ) -> None:
     """out[i] = table[ids[i]], for int32 ids. An id outside the table gives zeros."""
 
+def experts(
+    out: twinllm.protocols.SupportsDLPack,
+    x: twinllm.protocols.SupportsDLPack,
+    logits: twinllm.protocols.SupportsDLPack,
+    gate_up: twinllm.protocols.SupportsDLPack,
+    down: twinllm.protocols.SupportsDLPack,
+    workspace: twinllm.protocols.SupportsDLPack,
+    top_k: int,
+    renormalize: bool = True,
+    norm_eps: float | None = None,
+    accumulate: bool = False,
+    shares: twinllm.protocols.SupportsDLPack | None = None,
+    counts: twinllm.protocols.SupportsDLPack | None = None,
+    plan: AttentionPlan | None = None,
+) -> None:
+    """Sends each row of x through the top_k gated experts with its highest logits, and sums
+    their results with the softmax of the logits as weights, scaled to a sum of 1 if
+    renormalize. gate_up is [slots, 2 * width, hidden] and down is [slots, hidden, width]; out
+    may be x. norm_eps and accumulate are as in linear. Row e of the int32 shares is (slot,
+    first, last, replicas): the tokens of expert e are dealt to its replicas, and those from
+    first up to last are computed here, in slot. The int64 counts grow by each expert's computed
+    tokens. The padding of plan goes to no expert."""
+
+def experts_workspace_bytes(
+    down: twinllm.protocols.SupportsDLPack,
+    tokens: int,
+    top_k: int,
+) -> int:
+    """The size of the uint8 workspace that experts needs. Its content does not matter."""
+
 def gated_silu(
     out: twinllm.protocols.SupportsDLPack,
     gate_up: twinllm.protocols.SupportsDLPack,

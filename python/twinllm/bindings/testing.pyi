@@ -30,6 +30,8 @@ class ModelSpec:
         vocab_size: int = 320,
         max_seq_len: int = 256,
         sliding_window: int = 0,
+        num_experts: int = 0,
+        experts_per_token: int = 1,
         tied_embeddings: bool = False,
         kv_cache_type: twinllm.bindings.KVCacheType = twinllm.bindings.KVCacheType.PAGED,
         tensor_parallelism: int = 1,
@@ -63,6 +65,13 @@ class ModelSpec:
 
     @data_type.setter
     def data_type(self, value: twinllm.bindings.DataType) -> None: ...
+
+    @property
+    def experts_per_token(self) -> int:
+        """The experts that a token uses."""
+
+    @experts_per_token.setter
+    def experts_per_token(self, value: int) -> None: ...
 
     @property
     def head_size(self) -> int:
@@ -106,6 +115,13 @@ class ModelSpec:
     @property
     def name(self) -> str:
         """Fit for a folder. Only equal specs have the same one."""
+
+    @property
+    def num_experts(self) -> int:
+        """Experts in each layer, each intermediate_size wide; 0 for a dense model."""
+
+    @num_experts.setter
+    def num_experts(self, value: int) -> None: ...
 
     @property
     def num_heads(self) -> int:
@@ -167,6 +183,13 @@ class ModelSpec:
         data_type: twinllm.bindings.DataType,
     ) -> ModelSpec:
         """A copy in another type."""
+
+    def use_experts(
+        self,
+        num_experts: int,
+        experts_per_token: int,
+    ) -> ModelSpec:
+        """A Mixtral from a Mistral, or a Qwen3-MoE from a Qwen3."""
 
     def use_heads(
         self,

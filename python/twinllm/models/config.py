@@ -23,8 +23,27 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     },
     "qwen2": _QWEN_DEFAULTS,
     "qwen3": _QWEN_DEFAULTS | {"head_dim": 128},
+    "mixtral": {
+        "max_position_embeddings": 131072,
+        "num_key_value_heads": 8,
+        "sliding_window": None,
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 1e6,
+        "num_local_experts": 8,
+        "num_experts_per_tok": 2,
+    },
+    "qwen3_moe": {
+        "max_position_embeddings": 32768,
+        "num_key_value_heads": 4,
+        "sliding_window": 4096,
+        "num_local_experts": 128,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 768,
+    },
 }
 MODEL_TYPES = tuple(_DEFAULTS)
+# The limits of `kernels.experts`, so that a model past them is refused before it is fetched.
+_MAX_EXPERTS, _MAX_TOP_K = 256, 32
 _SILU = ("silu", "swish")
 
 
@@ -47,8 +66,20 @@ def refuse_quantized(config: Mapping[str, Any]) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ExpertsConfig:
+    count: int
+    top_k: int
+    width: int
+    renormalize: bool
+    layers: frozenset[int]  # The others have a plain MLP.
+    # What the hub's checkpoints call the block, and an expert's gate, up and down.
+    block_name: str
+    weight_names: tuple[str, str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class DecoderConfig:
-    """The shape and options of a Llama, Mistral, Qwen2 or Qwen3 model."""
+    """The shape and options of a Llama, Mistral, Mixtral, Qwen2, Qwen3 or Qwen3-MoE model."""
 
     vocab_size: int
     hidden_size: int
@@ -64,6 +95,7 @@ class DecoderConfig:
     mlp_bias: bool
     qk_norm: bool
     tied_embeddings: bool
+    experts: ExpertsConfig | None = None
 
     @property
     def num_layers(self) -> int:
@@ -84,7 +116,8 @@ class DecoderConfig:
         norm_eps = config.get("rms_norm_eps", 1e-6)
         if not isinstance(norm_eps, int | float) or not 0 <= norm_eps < math.inf:
             raise ValueError(f"rms_norm_eps must be a number from 0, not {norm_eps!r}")
-        attention_bias = kind in ("llama", "qwen3") and bool(config.get("attention_bias"))
+        is_qwen3 = kind in ("qwen3", "qwen3_moe")
+        attention_bias = (kind == "llama" or is_qwen3) and bool(config.get("attention_bias"))
         return cls(
             vocab_size=_size(config, "vocab_size"),
             hidden_size=hidden_size,
@@ -98,9 +131,15 @@ class DecoderConfig:
             qkv_bias=attention_bias or kind == "qwen2",
             output_bias=attention_bias,
             mlp_bias=kind == "llama" and bool(config.get("mlp_bias")),
-            qk_norm=kind == "qwen3",
+            qk_norm=is_qwen3,
             tied_embeddings=bool(config.get("tie_word_embeddings")),
+            experts=_experts(config),
         )
+
+
+def class_name(model_type: str) -> str:
+    """What transformers calls the language model of this type."""
+    return f"{model_type.title().replace('_', '')}ForCausalLM"
 
 
 def _refuse_unsupported(config: Mapping[str, Any]) -> None:
@@ -110,7 +149,7 @@ def _refuse_unsupported(config: Mapping[str, Any]) -> None:
             f"model_type {kind!r} (architectures {architectures}) is not supported; "
             f"these are: {', '.join(MODEL_TYPES)}"
         )
-    expected = f"{kind.capitalize()}ForCausalLM"
+    expected = class_name(kind)
     if architectures and expected.lower() not in (str(name).lower() for name in architectures):
         raise UnsupportedModelError(
             f"architectures {architectures} are not supported; a {kind} model must be {expected}"
@@ -131,10 +170,14 @@ def _size(config: Mapping[str, Any], name: str, default: int | None = None) -> i
 
 def _windows(config: Mapping[str, Any]) -> tuple[int, ...]:
     kind, layers = config["model_type"], _size(config, "num_hidden_layers")
-    slides = kind == "mistral" or (kind != "llama" and config.get("use_sliding_window"))
+    slides = kind in ("mistral", "mixtral") or (
+        kind != "llama" and config.get("use_sliding_window")
+    )
     if not slides or config["sliding_window"] is None:
         return (0,) * layers
     window = _size(config, "sliding_window")
+    if kind in ("mixtral", "qwen3_moe"):
+        return (window,) * layers
     if (layer_types := config.get("layer_types")) is None:
         first = 0 if kind == "mistral" else config["max_window_layers"]
         return tuple(window if layer >= first else 0 for layer in range(layers))
@@ -145,3 +188,33 @@ def _windows(config: Mapping[str, Any]) -> tuple[int, ...]:
             f"not {layer_types}"
         )
     return tuple(by_type[layer_type] for layer_type in layer_types)
+
+
+def _experts(config: Mapping[str, Any]) -> ExpertsConfig | None:
+    if config["model_type"] not in ("mixtral", "qwen3_moe"):
+        return None
+    is_qwen = config["model_type"] == "qwen3_moe"
+    count_name = "num_experts" if "num_experts" in config else "num_local_experts"
+    layers = frozenset(range(_size(config, "num_hidden_layers")))
+    if is_qwen:
+        step, dense = _size(config, "decoder_sparse_step", 1), config.get("mlp_only_layers") or []
+        if not isinstance(dense, list) or not all(isinstance(layer, int) for layer in dense):
+            raise ValueError(f"mlp_only_layers must be a list of layer numbers, not {dense!r}")
+        layers = frozenset(layer for layer in layers if (layer + 1) % step == 0) - set(dense)
+        if config[count_name] == 0 or not layers:
+            return None
+    count, top_k = _size(config, count_name), _size(config, "num_experts_per_tok")
+    if count > _MAX_EXPERTS or top_k > min(count, _MAX_TOP_K):
+        raise UnsupportedModelError(
+            f"num_experts_per_tok {top_k} of {count_name} {count} is not supported; a token takes "
+            f"at most {_MAX_TOP_K} of at most {_MAX_EXPERTS}, and no more than all"
+        )
+    return ExpertsConfig(
+        count=count,
+        top_k=top_k,
+        width=_size(config, "moe_intermediate_size" if is_qwen else "intermediate_size"),
+        renormalize=not is_qwen or bool(config.get("norm_topk_prob")),
+        layers=layers,
+        block_name="mlp" if is_qwen else "block_sparse_moe",
+        weight_names=("gate_proj", "up_proj", "down_proj") if is_qwen else ("w1", "w3", "w2"),
+    )

@@ -1,4 +1,4 @@
-"""The decoder of Llama, Mistral, Qwen2 and Qwen3: five fused calls a layer."""
+"""The decoder of Llama, Mistral, Mixtral and the Qwens: five fused calls a layer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +7,21 @@ import torch
 
 from twinllm.bindings import kernels
 from twinllm.models.config import DecoderConfig
+from twinllm.models.experts import Experts
 from twinllm.models.linear import Linear
 from twinllm.models.model import Batch
 from twinllm.models.world import World
+
+
+@dataclass(frozen=True)
+class Mlp:
+    gate_up: Linear
+    down: Linear
+
+    def __call__(self, hidden: torch.Tensor, _: kernels.AttentionPlan, *, accumulate: bool) -> None:
+        activated = hidden.new_empty(hidden.shape[0], self.down.weight.shape[1])
+        self.gate_up(activated, hidden)
+        self.down(hidden, activated, accumulate=accumulate)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,8 +31,7 @@ class Layer:
     k_norm: torch.Tensor | None
     window: int
     output: Linear
-    gate_up: Linear
-    down: Linear
+    mlp: Mlp | Experts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +55,6 @@ class Decoder:
         hidden = self.world.residual(tokens, self.embedding)
         qkv = empty(tokens, (config.num_heads + 2 * config.num_kv_heads) * config.head_size)
         attended = empty(tokens, config.num_heads * config.head_size)
-        activated = empty(tokens, config.intermediate_size)
 
         if is_first:
             kernels.embedding(hidden, self.embedding, batch.input_ids)
@@ -69,8 +79,7 @@ class Decoder:
             layer.output(hidden, attended, accumulate=is_first)
             if is_split:
                 self.world.all_reduce(hidden)
-            layer.gate_up(activated, hidden)
-            layer.down(hidden, activated, accumulate=is_first)
+            layer.mlp(hidden, plan, accumulate=is_first)
             if is_split:
                 self.world.all_reduce(hidden)
 

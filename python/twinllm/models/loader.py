@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 import torch
 
 from twinllm.models.config import DecoderConfig
-from twinllm.models.decoder import Decoder, Layer
+from twinllm.models.decoder import Decoder, Layer, Mlp
+from twinllm.models.experts import Experts
+from twinllm.models.experts_loader import ExpertsLoader
 from twinllm.models.linear import Linear
 from twinllm.models.weights import Shard, Weights
 from twinllm.models.world import ALONE, World
@@ -66,19 +68,17 @@ class DecoderLoader:
 
     def _layer(self, index: int) -> Layer:
         config = self.config
-        inner = Shard(self.world.columns(config.intermediate_size), config.intermediate_size)
         heads = self.world.heads(config.num_heads, config.num_kv_heads)
         q = self._of_heads(heads.query, config.num_heads)
         kv = self._of_heads(heads.kv, config.num_kv_heads)
         layer = f"layers.{index}"
-        attention, mlp = f"{layer}.self_attn", f"{layer}.mlp"
+        attention = f"{layer}.self_attn"
 
         qkv_rows = {f"{attention}.q_proj": q, f"{attention}.k_proj": kv, f"{attention}.v_proj": kv}
         qkv = self._from_residual(qkv_rows, bias=config.qkv_bias)
         qkv.take_norm(self._gain(f"{layer}.input_layernorm"), config.norm_eps)
-        gate_up_rows = {f"{mlp}.gate_proj": inner, f"{mlp}.up_proj": inner}
-        gate_up = self._from_residual(gate_up_rows, bias=config.mlp_bias, gated=True)
-        gate_up.take_norm(self._gain(f"{layer}.post_attention_layernorm"), config.norm_eps)
+        is_sparse = config.experts is not None and index in config.experts.layers
+        mlp = self._experts(layer) if is_sparse else self._mlp(layer)
         q_norm, k_norm = (
             self._tensor(f"{attention}.{name}.weight", config.head_size) if config.qk_norm else None
             for name in ("q_norm", "k_norm")
@@ -89,9 +89,24 @@ class DecoderLoader:
             k_norm=k_norm,
             window=config.windows[index],
             output=self._to_residual(f"{attention}.o_proj", q, bias=config.output_bias),
-            gate_up=gate_up,
-            down=self._to_residual(f"{mlp}.down_proj", inner, bias=config.mlp_bias),
+            mlp=mlp,
         )
+
+    def _mlp(self, layer: str) -> Mlp:
+        config, mlp = self.config, f"{layer}.mlp"
+        inner = Shard(self.world.columns(config.intermediate_size), config.intermediate_size)
+        gate_up_rows = {f"{mlp}.gate_proj": inner, f"{mlp}.up_proj": inner}
+        gate_up = self._from_residual(gate_up_rows, bias=config.mlp_bias, gated=True)
+        gate_up.take_norm(self._gain(f"{layer}.post_attention_layernorm"), config.norm_eps)
+        return Mlp(gate_up, self._to_residual(f"{mlp}.down_proj", inner, bias=config.mlp_bias))
+
+    def _experts(self, layer: str) -> Experts:
+        experts = self.config.experts
+        assert experts is not None
+        ids, columns = range(experts.count), self.world.columns(experts.width)
+        loader = ExpertsLoader(experts, self.weights, self.dtype, ids, columns)
+        gain = self._gain(f"{layer}.post_attention_layernorm")
+        return loader.load(layer, gain, self.config.norm_eps)
 
     def _of_heads(self, heads: range, num_heads: int) -> Shard:
         size = self.config.head_size

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from twinllm.bindings.testing import Architecture, ModelSpec
-from twinllm.models.config import DecoderConfig
+from twinllm.models.config import DecoderConfig, class_name
 from twinllm.models.data_types import TORCH_TYPES
 from twinllm.models.loader import DecoderLoader
 from twinllm.models.weights import Shard
@@ -16,9 +16,12 @@ from twinllm.models.weights import Shard
 
 def write_config(spec: ModelSpec, folder: Path, **overrides: Any) -> dict[str, Any]:
     """Writes and returns a `config.json`, which is all that `load_format="dummy"` needs."""
+    kind = spec.architecture.name.lower()
+    if spec.num_experts:
+        kind = {"mistral": "mixtral", "qwen3": "qwen3_moe"}[kind]
     config = {
-        "architectures": [f"{spec.architecture.name.capitalize()}ForCausalLM"],
-        "model_type": spec.architecture.name.lower(),
+        "architectures": [class_name(kind)],
+        "model_type": kind,
         "dtype": str(TORCH_TYPES[spec.data_type]).removeprefix("torch."),
         "num_hidden_layers": spec.num_layers,
         "hidden_size": spec.hidden_size,
@@ -36,6 +39,11 @@ def write_config(spec: ModelSpec, folder: Path, **overrides: Any) -> dict[str, A
         config["sliding_window"] = spec.sliding_window or None
     if spec.architecture in (Architecture.QWEN2, Architecture.QWEN3):
         config |= {"use_sliding_window": spec.sliding_window > 0, "max_window_layers": 0}
+    if spec.num_experts:
+        config["num_local_experts" if kind == "mixtral" else "num_experts"] = spec.num_experts
+        config["num_experts_per_tok"] = spec.experts_per_token
+    if kind == "qwen3_moe":
+        config |= {"moe_intermediate_size": spec.intermediate_size, "norm_topk_prob": True}
     config |= overrides
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config, indent=2))

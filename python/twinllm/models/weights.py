@@ -7,8 +7,8 @@ import math
 import pickle
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -51,23 +51,41 @@ class CheckpointWeights:
     def __init__(self, source: ModelSource, *, safetensors_only: bool = False) -> None:
         self._folder = source.folder
         self._places: dict[str, tuple[Path, str]] = {}
+        self._kept_open: tuple[ExitStack, dict[Path, Callable[[str], torch.Tensor]]] | None = None
         names = [_SAFETENSORS] if safetensors_only else [_SAFETENSORS, _PICKLE]
         for path in _weight_files(source, names):
             with _opened(path) as (keys, _):
                 self._places |= {key.removeprefix("model."): (path, key) for key in keys}
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._places
+
     def fill(self, name: str, out: torch.Tensor, shard: Shard | None = None) -> None:
+        stored = self.stored(name, shard.whole_shape(out) if shard else out.shape)
+        out.copy_(shard.cut(stored) if shard else stored)
+
+    def stored(self, name: str, shape: Sequence[int]) -> torch.Tensor:
+        """The weight where it lies in its file, of which only what is used gets read."""
         stored = self._mapped(name)
         path, key = self._places[name]
-        shape = shard.whole_shape(out) if shard else out.shape
-        if stored.shape != shape:
+        if stored.shape != tuple(shape):
             raise ValueError(
                 f"{key} in {path} has shape {list(stored.shape)}, "
                 f"but config.json implies {list(shape)}"
             )
         if not stored.is_floating_point() or stored.itemsize < 2:
             raise ValueError(f"{key} in {path} is {stored.dtype}; quantization is not supported")
-        out.copy_(shard.cut(stored) if shard else stored)
+        return stored
+
+    @contextmanager
+    def files_kept_open(self) -> Iterator[None]:
+        """For many small weights in a row: opening a file parses a header that lists them all."""
+        with ExitStack() as stack:
+            self._kept_open = (stack, {})
+            try:
+                yield
+            finally:
+                self._kept_open = None
 
     def tied_name(self, first: str, second: str) -> str | None:
         if second not in self._places:
@@ -80,6 +98,11 @@ class CheckpointWeights:
         if name not in self._places:
             raise ValueError(f"the weight {name} is missing from the checkpoint in {self._folder}")
         path, key = self._places[name]
+        if self._kept_open is not None:
+            stack, readers = self._kept_open
+            if path not in readers:
+                _, readers[path] = stack.enter_context(_opened(path))
+            return readers[path](key)
         # A mapping for each tensor, so that the pages read leave the process with the tensor.
         with _opened(path) as (_, read):
             return read(key)

@@ -5,6 +5,7 @@
 #include "kernels/activation.h"
 #include "kernels/attention.h"
 #include "kernels/embedding.h"
+#include "kernels/experts.h"
 #include "kernels/linear.h"
 #include "kernels/norm.h"
 #include "kernels/rope.h"
@@ -38,6 +39,10 @@ void linear(const LinearArgs& /*args*/) {
 
 int64_t linear_row_limit(const TensorView& /*weight*/) {
   refuse("linear_row_limit");
+}
+
+void experts(const ExpertsArgs& /*args*/) {
+  refuse("experts");
 }
 
 void rope_kv_write(const RopeArgs& /*args*/, const AttentionPlan& /*plan*/) {

@@ -23,6 +23,9 @@ struct ModelSpec {
   int32_t max_seq_len = 256;
   /// The positions that a token sees in every layer; 0 for all.
   int32_t sliding_window = 0;
+  /// Makes a Mistral a Mixtral and a Qwen3 a Qwen3-MoE. Each expert is `intermediate_size` wide.
+  int32_t num_experts = 0;
+  int32_t experts_per_token = 1;
   bool tied_embeddings = false;
   KVCacheType kv_cache_type = KVCacheType::kPaged;
   int32_t tensor_parallelism = 1;

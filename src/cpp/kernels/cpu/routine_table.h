@@ -21,6 +21,8 @@ const Routines& routines_for() {
       .transform_row = simd::transform_row<T>,
       .gated_silu = simd::gated_silu_row<T>,
       .sum_copies = simd::sum_copies<T>,
+      .weighted_sum = simd::weighted_sum<T>,
+      .to_floats = simd::to_floats<T>,
       .packed_bytes = simd::packed_bytes<T>,
       .pack_row = simd::pack_row<T>,
       .linear = simd::linear_columns<T>,

@@ -55,6 +55,11 @@ struct QueryBlock {
   const int32_t* blocks;
 };
 
+struct WeightedRow {
+  const void* row;
+  float weight;
+};
+
 /// The inner loops for one data type. Scratch and packed memory is 64-byte aligned.
 struct Routines {
   /// `1 / sqrt(mean(x^2) + eps)`.
@@ -65,6 +70,9 @@ struct Routines {
   void (*gated_silu)(void* out, const void* gate_up, int64_t n);
   /// Gives the elements `[begin, end)` of every copy their sum over the copies, taken in float32.
   void (*sum_copies)(void* const* copies, int num_copies, int64_t begin, int64_t end);
+  /// `out` may be one of the rows.
+  void (*weighted_sum)(void* out, const WeightedRow* terms, int64_t count, int64_t size);
+  void (*to_floats)(float* out, const void* x, int64_t size);
 
   /// The size of `rows` packed rows, which is also where a block that follows them starts.
   int64_t (*packed_bytes)(int64_t rows, int64_t k);

@@ -1,6 +1,7 @@
 // Loops over one row: norms, rotation, the activation and sums.
 #pragma once
 
+#include "kernels/cpu/routines.h"
 #include "kernels/cpu/simd.h"
 
 namespace twinllm::kernels::cpu::TWINLLM_SIMD {
@@ -64,6 +65,25 @@ void sum_copies(void* const* copies, int num_copies, int64_t begin, int64_t end)
     for (int copy = 0; copy < num_copies; ++copy) {
       store(static_cast<T*>(copies[copy]) + i, sum, end - i);
     }
+  }
+}
+
+template <typename T>
+void weighted_sum(void* out, const WeightedRow* terms, int64_t count, int64_t size) {
+  for (int64_t i = 0; i < size; i += kLanes) {
+    Floats sum{};
+    for (int64_t term = 0; term < count; ++term) {
+      const Floats value = load(static_cast<const T*>(terms[term].row) + i, size - i);
+      sum = fma(value, broadcast(terms[term].weight), sum);
+    }
+    store(static_cast<T*>(out) + i, sum, size - i);
+  }
+}
+
+template <typename T>
+void to_floats(float* out, const void* x, int64_t size) {
+  for (int64_t i = 0; i < size; i += kLanes) {
+    store(out + i, load(static_cast<const T*>(x) + i, size - i), size - i);
   }
 }
 
