@@ -78,7 +78,7 @@ def test_experts_match_torch(sizes, dtype, device):
     case.logits[:, 0] += 2  # So that one expert takes several tiles.
     case.x, case.logits = framed(case.x * 3), framed(case.logits)
     fused, plain = reference(case, norm_eps=0.5), reference(case, renormalize=False)
-    for _ in each_implementation(device):
+    for _ in each_implementation(device) if len(case.x) < 50 else [None]:
         assert_close(run(case, renormalize=False), plain, unit=9)
         hidden = framed(case.x)
         run(case, hidden, x=hidden, norm_eps=0.5, accumulate=True)

@@ -28,7 +28,7 @@ def test_every_shape_leaves_half_of_the_memory(name):
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**config))
     assert 2 * model.num_parameters() < 1.001 * 2**31
-    assert config["num_hidden_layers"] >= 2
+    assert config["num_hidden_layers"] >= (1 if "num_experts" in config else 2)
     assert (config == given) == (mode.shrunk == []) == name.endswith(("135m", "0.5b", "0.6b"))
     assert shrunk_config(given, "auto", LowVramMode(explicit=False)) == given
 

@@ -96,7 +96,7 @@ def test_a_rank_holds_only_its_shard(tmp_path):
 
     def bytes_of(size, rank):
         model = load(definition, World(WorldConfig(size, rank)))
-        linears = [x for y in model.layers for x in (y.qkv, y.output, y.gate_up, y.down)]
+        linears = [x for y in model.layers for x in (y.qkv, y.output, y.mlp.gate_up, y.mlp.down)]
         weights = [model.embedding, model.head.weight, *(linear.weight for linear in linears)]
         return sum(weight.untyped_storage().nbytes() for weight in weights)
 
