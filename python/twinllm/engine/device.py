@@ -1,17 +1,23 @@
 """The choice of a device."""
 
+import logging
+
 import torch
 
 import twinllm
 from twinllm.bindings import runtime
 
 _OLDEST_CAPABILITY = (8, 0)
+_logger = logging.getLogger("twinllm")
 
 
 def choose_device(wanted: str | torch.device) -> torch.device:
     """`auto` is the current GPU when torch and this build can both use it, otherwise the CPU."""
     if wanted == "auto":
-        return choose_device("cpu" if _why_no_gpu(None) else "cuda")
+        reason = _why_no_gpu(None)
+        if reason and torch.cuda.is_available():
+            _logger.warning("running on the CPU, though there is a GPU: %s", reason)
+        return choose_device("cpu" if reason else "cuda")
     kind, _, index = str(wanted).partition(":")
     if kind == "cpu":
         return torch.device("cpu")
