@@ -75,6 +75,17 @@ def test_each_batch_is_prepared_once_and_in_order(device):
     assert logits.argmax(1).tolist() == reference(prompt(12), 1)
 
 
+def test_writing_to_an_earlier_steps_tensor_spares_the_plan(device):
+    loop = new_loop(device, max_num_tokens=32, buffer_tokens=32)
+    loop.buffers.prepare(first_batch(loop, prompt(30)))
+    kept = torch.from_dlpack(loop.buffers.positions)
+    loop.micro.commit(toy(device).logits(loop.buffers, loop.pool).argmax(1).tolist())
+    loop.capacity.schedule()
+    loop.buffers.prepare(loop.micro.schedule())
+    kept += 10**9
+    assert toy(device).logits(loop.buffers, loop.pool).argmax() == reference(prompt(30), 2)[1]
+
+
 @pytest.mark.parametrize(
     ("sizes", "message"),
     [((17, 4, 4, 64), "17 blocks"), ((16, 8, 4, 64), "of 8 tokens"), ((16, 4, 4, 65), "65")],

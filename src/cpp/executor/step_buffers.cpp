@@ -40,6 +40,9 @@ std::span<std::byte> bytes_of(const SharedTensor& buffer) {
 /// All that a step's tensors and plans point into. They keep it alive.
 struct StepBuffers::Memory {
   runtime::StepUpload upload;
+  /// A copy of the ids, positions and rows for a step with no graph. A model may keep its tensors
+  /// and write to them later, when the plan of a smaller step lies where they were uploaded.
+  SharedTensor model_inputs;
   SharedTensor attention_workspace;
   SharedTensor sampling_workspace;
   /// Pinned, with a half for each turn. The sampler writes to it directly.
@@ -66,6 +69,7 @@ StepBuffers::StepBuffers(const AttentionShape& shape, int32_t vocab_size, const 
   const runtime::BufferManager manager(stream);
   memory_ = std::make_shared<Memory>(
       Memory{.upload = {manager, {input_words, row_words + max_list_words_}, largest.num_sequences},
+             .model_inputs = manager.on_device({InputLayout(largest).attention}, DataType::kInt32),
              .attention_workspace = manager.on_device({attention_bytes}, DataType::kUint8),
              .sampling_workspace =
                  manager.on_device({sampling_.workspace_bytes(num_rows)}, DataType::kUint8),
@@ -101,6 +105,7 @@ StepBucket StepBuffers::measure(const LogitRows& rows) {
 
 std::span<const SampledToken> StepBuffers::write(const StepBucket& bucket) {
   end_lease();
+  inputs_are_copied_ = false;
   runtime::StepUpload& upload = memory_->upload;
   const int32_t first_result = upload.turn() * largest_.num_logit_rows;
   upload.seal(
@@ -158,8 +163,14 @@ int64_t StepBuffers::write_sampling(const StepBucket& bucket, int32_t first_resu
   return 0;
 }
 
-void StepBuffers::upload(const StepBucket& bucket, const runtime::CudaStream& stream) const {
-  memory_->upload.launch(stream, InputLayout(bucket).positions);
+void StepBuffers::upload(const StepBucket& bucket, const runtime::CudaStream& stream) {
+  const InputLayout layout(bucket);
+  memory_->upload.launch(stream, layout.positions);
+  inputs_are_copied_ = !stream.is_capturing();
+  if (inputs_are_copied_) {
+    stream.copy(memory_->model_inputs.view.data, memory_->upload.words(kInputRun),
+                layout.attention * sizeof(int32_t));
+  }
 }
 
 std::shared_ptr<Step> StepBuffers::view(const StepBucket& bucket) {
@@ -168,8 +179,9 @@ std::shared_ptr<Step> StepBuffers::view(const StepBucket& bucket) {
   const Device device = stream_.device();
   const InputLayout layout(bucket);
   int32_t* const words = memory.upload.words(kInputRun);
+  int32_t* const inputs = inputs_are_copied_ ? memory.model_inputs.view.as<int32_t>() : words;
   const auto tensor = [&](int64_t offset, int32_t size) {
-    TensorView view = TensorView::contiguous(words + offset, DataType::kInt32, device, {size});
+    TensorView view = TensorView::contiguous(inputs + offset, DataType::kInt32, device, {size});
     view.stream = stream_.handle();
     return SharedTensor{view, memory_};
   };

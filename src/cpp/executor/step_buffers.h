@@ -51,7 +51,7 @@ class StepBuffers {
   /// Returns where the sampler will leave its results, which have a token of -1 until it has.
   std::span<const SampledToken> write(const StepBucket& bucket);
   /// Queues the kernel that brings the words of the last `write` to the device.
-  void upload(const StepBucket& bucket, const runtime::CudaStream& stream) const;
+  void upload(const StepBucket& bucket, const runtime::CudaStream& stream);
 
   /// Lends out the device memory until `end_lease`, or until the next `write` or `view`.
   std::shared_ptr<Step> view(const StepBucket& bucket);
@@ -78,6 +78,8 @@ class StepBuffers {
   const LogitRows* rows_ = nullptr;
   std::vector<SequenceBlocks> sequences_;
   int64_t num_list_words_ = 0;
+  /// Whether the step's tensors are in `Memory::model_inputs`.
+  bool inputs_are_copied_ = false;
 };
 
 }  // namespace twinllm
