@@ -1,4 +1,5 @@
 import gc
+import weakref
 
 import pytest
 from fake_engine import FakeEngine, expected_output
@@ -172,6 +173,26 @@ def test_what_ends_a_request(options, length, reason):
     assert (request.get_generated_tokens(), request.finish_reason) == (output, reason)
     with pytest.raises(RuntimeError, match="is finished"):
         request.add_new_token(1)
+
+
+@pytest.mark.parametrize("finishes", [True, False])
+def test_a_subclass_of_a_request_lives_just_as_long_as_its_scheduler_holds_it(finishes):
+    class Tagged(LlmRequest):
+        tag = None
+
+    capacity = CapacityScheduler(KVCacheManager(4))
+    request = Tagged(0, [1], 1)
+    request.tag = "mine"
+    alive = weakref.ref(request)
+    capacity.add_request(request)
+    del request
+    capacity.schedule()
+    assert capacity.running[0].tag == "mine"
+    if finishes:
+        capacity.finish_request(alive())
+    else:
+        del capacity
+    assert alive() is None
 
 
 def test_a_request_shows_how_far_it_has_come():

@@ -73,7 +73,7 @@ struct Convert<std::shared_ptr<T>> : ConvertFor<T> {
   using Bound = std::remove_const_t<T>;
 
   static std::shared_ptr<T> load(PyObject* source, Call& /*call*/) {
-    return std::static_pointer_cast<T>(instance_of(*class_of<Bound>, source).object);
+    return std::static_pointer_cast<T>(share_instance(*class_of<Bound>, source));
   }
   static Object dump(std::shared_ptr<T> value) {
     return wrap(*class_of<Bound>, std::const_pointer_cast<Bound>(std::move(value)));

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "bindings_common/machinery/gil.h"
+#include "bindings_common/machinery/instance.h"
 
 namespace twinllm::bindings {
 namespace {
@@ -58,7 +59,9 @@ void Function::complete(const std::string& owner) {
 PyObject* Function::operator()(PyObject* const* arguments) const noexcept {
   Call call{.function = *this, .arguments = arguments};
   try {
-    return body(call).release();
+    Object result = body(call);
+    release_dropped_instances();
+    return result.release();
   } catch (const ConversionError& error) {
     set_error(error.exception_type, concat(label, ": ", call.subject, error.problem));
   } catch (const abi::__forced_unwind&) {

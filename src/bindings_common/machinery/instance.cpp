@@ -1,10 +1,41 @@
 #include "bindings_common/machinery/instance.h"
 
+#include <atomic>
+#include <mutex>
+#include <utility>
+
 #include "base/error.h"
 #include "bindings_common/machinery/library.h"
 
 namespace twinllm::bindings {
 namespace {
+
+/// References that the core has let go of, perhaps without the GIL or halfway through a change.
+class DroppedInstances {
+ public:
+  static void add(PyObject* object) {
+    const std::scoped_lock lock(mutex);
+    objects().push_back(object);
+    any = true;
+  }
+
+  static std::vector<PyObject*> take() {
+    const std::scoped_lock lock(mutex);
+    any = false;
+    return std::exchange(objects(), {});
+  }
+
+  static inline std::atomic<bool> any = false;
+
+ private:
+  /// Never destroyed, like the classes.
+  static std::vector<PyObject*>& objects() {
+    static auto* const list = new std::vector<PyObject*>;
+    return *list;
+  }
+
+  static inline std::mutex mutex;
+};
 
 Instance& storage_of(const Class& cls, PyObject* source) {
   if (!PyObject_TypeCheck(source, cls.type)) [[unlikely]] {
@@ -35,6 +66,8 @@ Instance::~Instance() {
     cls->wrappers.erase(entry);
   }
   detach();
+  object.reset();
+  release_dropped_instances();
 }
 
 void Instance::detach() {
@@ -63,6 +96,23 @@ Instance& blank_instance_of(const Class& cls, PyObject* self) {
 
 void initialise(Class& cls, PyObject* self, std::shared_ptr<void> object) {
   fill(blank_instance_of(cls, self), cls, self, std::move(object));
+}
+
+std::shared_ptr<void> share_instance(const Class& cls, PyObject* source) {
+  const Instance& instance = instance_of(cls, source);
+  if (cls.value || Py_IS_TYPE(source, cls.type)) {
+    return instance.object;
+  }
+  return {instance.object.get(),
+          [self = Py_NewRef(source)](void* /*object*/) { DroppedInstances::add(self); }};
+}
+
+void release_dropped_instances() {
+  if (DroppedInstances::any) [[unlikely]] {
+    for (PyObject* object : DroppedInstances::take()) {
+      Py_DECREF(object);
+    }
+  }
 }
 
 PyObject* find_wrapper(const Class& cls, const void* object) {

@@ -83,6 +83,11 @@ Instance& instance_of(const Class& cls, PyObject* source);
 Instance& blank_instance_of(const Class& cls, PyObject* self);
 /// Completes `__init__`.
 void initialise(Class& cls, PyObject* self, std::shared_ptr<void> object);
+/// The C++ object of `source`, for the core to keep. It keeps the Python object of a handle's
+/// subclass too, which would otherwise come back without its class and its attributes.
+std::shared_ptr<void> share_instance(const Class& cls, PyObject* source);
+/// Lets go of the Python objects that the core no longer keeps. This may run any Python code.
+void release_dropped_instances();
 /// The Python object that a handle already has, or null.
 PyObject* find_wrapper(const Class& cls, const void* object);
 /// A Python object for `object`, or None for null.
