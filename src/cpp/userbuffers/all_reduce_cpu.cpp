@@ -1,4 +1,5 @@
 #include <linux/futex.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -31,6 +32,8 @@ struct Signals {
   std::atomic<uint32_t> arrivals;
   /// The ranks that sleep until `arrivals` changes.
   std::atomic<uint32_t> sleepers;
+  /// The core on which it came to its last meeting.
+  std::atomic<int32_t> core;
   /// Its current call. The others read it between that call's two meetings.
   int64_t offset;
   int64_t count;
@@ -50,7 +53,8 @@ void futex(std::atomic<uint32_t>& word, int operation, uint32_t value, const tim
 void wait_for(Signals& peer, int32_t rank, uint32_t meeting, const WaitCheck& check) {
   // No rank can be more than one meeting behind.
   const auto has_come = [&] { return peer.arrivals != meeting - 1; };
-  if (kernels::cpu::spin_until(has_come)) {
+  // Spinning on the core that the other rank needs would only keep it waiting.
+  if (has_come() || (peer.core != sched_getcpu() && kernels::cpu::spin_until(has_come))) {
     return;
   }
   std::chrono::nanoseconds waited{0};
@@ -76,6 +80,7 @@ void wait_for(Signals& peer, int32_t rank, uint32_t meeting, const WaitCheck& ch
 
 void meet(const AllReduceArgs& args, const WaitCheck& check) {
   Signals& own = signals_of(args, args.rank);
+  own.core.store(sched_getcpu(), std::memory_order_relaxed);
   const uint32_t meeting = ++own.arrivals;
   if (own.sleepers != 0) {
     futex(own.arrivals, FUTEX_WAKE, INT_MAX, nullptr);
