@@ -156,10 +156,14 @@ std::shared_ptr<Step> StepLoop::replay(const StepDescription& description) {
   LogitRows& rows = flight(num_planned_++).rows;
   rows.tokens = description.logit_rows;
   pool_.copy_blocks(description.copies);
-  buffers_.analyze(description.sequences, rows);
-  buffers_.write(description.bucket);
-  const auto graph = std::ranges::find(graphs_, description.bucket, &Graph::bucket);
-  open_step(graph != graphs_.end() ? *graph : Graph{.bucket = description.bucket});
+  const StepBucket size = buffers_.analyze(description.sequences, rows);
+  StepBucket bucket = description.bucket;
+  // With more KV heads than rank 0, this rank may find a prefix worth attending to jointly. Only
+  // the number of tokens must be the same on all ranks.
+  bucket.decode_only = bucket.decode_only && size.decode_only;
+  buffers_.write(bucket);
+  const auto graph = std::ranges::find(graphs_, bucket, &Graph::bucket);
+  open_step(graph != graphs_.end() ? *graph : Graph{.bucket = bucket});
   return open_step_;
 }
 
