@@ -59,7 +59,7 @@ class LogprobWriter:
         pairs = list(zip(ids, logprobs, strict=True))
         return {
             "text_offset": offsets,
-            "tokens": [self._name(token, found and found[token]) for token, found in pairs],
+            "tokens": [self._name(token, (found or {}).get(token)) for token, found in pairs],
             "token_logprobs": [found and _finite(found[token]) for token, found in pairs],
             "top_logprobs": [found and self._by_name(found) for _, found in pairs],
         }
@@ -88,10 +88,10 @@ class LogprobWriter:
             "bytes": list(encoded) or None,
         }
 
-    def _name(self, token: int, entry: Logprob | Logprobs | None) -> str:
+    def _name(self, token: int, entry: Logprob | None) -> str:
         if self._names_by_id:
             return f"token_id:{token}"
-        if isinstance(entry, Logprob) and (text := _whole_text(entry)) is not None:
+        if entry is not None and (text := _whole_text(entry)) is not None:
             return text
         encoded = self._bytes(token)
         try:

@@ -66,8 +66,8 @@ class GenerationRequest(_Object):
         "response_format": ({"type": "text"},),
         "use_beam_search": (False,),
         "length_penalty": (1,),
-        "bad_words": ([],),
-        "spaces_between_special_tokens": (True,),
+        "bad_words": ([],),  # As a logits processor, it would slow every other request.
+        "spaces_between_special_tokens": (False,),
     }
 
     model: str | None = None
@@ -121,6 +121,10 @@ class GenerationRequest(_Object):
     def num_prompts(self) -> int:
         return 1
 
+    @property
+    def echoes(self) -> bool:
+        return False
+
     def _sampling_params(self, **own: Any) -> SamplingParams:
         return SamplingParams(**{name: getattr(self, name) for name in _SAMPLING_FIELDS} | own)
 
@@ -149,6 +153,10 @@ class CompletionRequest(GenerationRequest):
     @property
     def num_prompts(self) -> int:
         return len(self.prompt)
+
+    @property
+    def echoes(self) -> bool:
+        return self.echo
 
     @property
     def only_echoes(self) -> bool:

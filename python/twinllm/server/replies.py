@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
-from twinllm.engine.outputs import CompletionOutput, RequestOutput
+from twinllm.engine.outputs import CompletionOutput, Logprobs, RequestOutput
 from twinllm.llm import LLM
 from twinllm.server.logprobs import LogprobWriter, by_token_id
 from twinllm.server.protocol import (
@@ -22,6 +22,7 @@ DONE = "data: [DONE]\n\n"
 # Escapes all but ASCII, since some clients also end a line at U+0085 and U+2028.
 _to_json = json.JSONEncoder(allow_nan=False, separators=(",", ":"), check_circular=False).encode
 _NO_OPTIONS = StreamOptions()
+_FEW_TOKENS = 32
 
 _Request = TypeVar("_Request", bound=GenerationRequest)
 Choice = dict[str, Any]
@@ -56,9 +57,12 @@ class Reply(ABC, Generic[_Request]):
         self._cached_tokens: dict[int, int] = {}
         self._begun: set[int] = set()
         self._logprob_writers: dict[int, LogprobWriter] = {}
+        # Each prompt's echo, from its first output, which alone has its logprobs.
+        self._echoes: dict[int, tuple[str, Sequence[Logprobs | None] | None]] = {}
 
-        self.has_logprobs = num_top_logprobs is not None or request.prompt_logprobs is not None
-        self._is_plain = not (self.has_logprobs or self._options.continuous_usage_stats)
+        has_logprobs = num_top_logprobs is not None or request.prompt_logprobs is not None
+        self.is_detailed = has_logprobs or request.echoes
+        self._is_plain = not (has_logprobs or self._options.continuous_usage_stats)
         header = {
             "id": f"{self._ID_PREFIX}-{uuid.uuid4().hex}",
             "object": self._CHUNK_KIND if request.stream else self._WHOLE_KIND,
@@ -67,6 +71,12 @@ class Reply(ABC, Generic[_Request]):
         }
         self._head = _to_json(header).removesuffix("}") + ',"choices":['
         self._tail = '],"usage":null}' if self._options.include_usage else "]}"
+
+    def is_slow(self, output: RequestOutput) -> bool:
+        """Whether the `events` of a detailed reply may be slow enough to hold up others."""
+        first = output.prompt_index * self._n
+        is_new = any(first + sample.index not in self._begun for sample in output.outputs)
+        return is_new or sum(len(sample.token_ids) for sample in output.outputs) > _FEW_TOKENS
 
     def events(self, output: RequestOutput) -> str:
         """An event for each sample. Most are text set between fixed pieces, which is quick."""
@@ -170,9 +180,6 @@ class CompletionReply(Reply[CompletionRequest]):
     _WHOLE_KIND = _CHUNK_KIND = "text_completion"
     _AROUND_TEXT = ('"text":', "")
 
-    # They come with a prompt's first output alone, and each of its samples echoes them.
-    _scored: dict[int, RequestOutput] | None = None
-
     def _choice(self, index: int, output: RequestOutput, sample: CompletionOutput) -> Choice:
         if self._request.only_echoes:
             sample = CompletionOutput(sample.index, "", [], finish_reason="length")
@@ -182,10 +189,12 @@ class CompletionReply(Reply[CompletionRequest]):
         writer = self._logprob_writer(index)
         text, echoed = "", None
         if self._request.echo and index not in self._begun:
-            text = self._prompt_text(output)
-            if self._scored is None:
-                self._scored = {}
-            scored = self._scored.setdefault(output.prompt_index, output).prompt_logprobs
+            if output.prompt_index not in self._echoes:
+                self._echoes[output.prompt_index] = (
+                    self._prompt_text(output),
+                    output.prompt_logprobs,
+                )
+            text, scored = self._echoes[output.prompt_index]
             if writer is not None and scored is not None:
                 echoed = writer.for_echo(output.prompt_token_ids, scored, text)
         logprobs = writer and writer.for_completion(sample.token_ids, sample.logprobs or ())

@@ -17,8 +17,6 @@ _EVENT_HEADERS = (
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),  # Or nginx holds the events back.
 )
-# The logprobs of more tokens than this are written on a thread, to keep other streams going.
-_MAX_INLINE_LOGPROBS = 32
 
 
 class GenerationResponse(Response):
@@ -64,7 +62,7 @@ class GenerationResponse(Response):
         try:
             async for output in self._stream:
                 record(output)
-                if reply.has_logprobs and _num_logprobs(output) > _MAX_INLINE_LOGPROBS:
+                if reply.is_detailed and reply.is_slow(output):
                     text = await asyncio.to_thread(reply.events, output)
                 else:
                     text = reply.events(output)
@@ -84,13 +82,8 @@ class GenerationResponse(Response):
         except RuntimeError as error:
             return ApiError(503, str(error)).response()
         outputs = [gathered[index] for index in sorted(gathered)]
-        if self._reply.has_logprobs:
+        if self._reply.is_detailed:
             text = await asyncio.to_thread(self._reply.whole, outputs)
         else:
             text = self._reply.whole(outputs)
         return Response(text, media_type="application/json")
-
-
-def _num_logprobs(output: RequestOutput) -> int:
-    generated = sum(len(sample.token_ids) for sample in output.outputs)
-    return generated + len(output.prompt_logprobs or ())
