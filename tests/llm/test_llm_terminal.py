@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import sys
 import threading
 
 import pytest
@@ -53,7 +54,7 @@ def test_ctrl_c_ends_an_answer_and_not_the_chat(run, monkeypatch):
     def interrupt(text, out):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("twinllm.cli.chat.write_text", interrupt)
+    monkeypatch.setattr(sys.modules["twinllm.cli.chat"], "write_text", interrupt)
     result = run("chat", typed="hello\nhello\n")
     assert (result.exit_code, result.stdout) == (0, "\n\n")
 

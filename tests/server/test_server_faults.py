@@ -23,6 +23,9 @@ from twinllm import LLM
 from twinllm.engine.runner import Runner
 from twinllm.server.protocol import ChatRequest, CompletionRequest
 
+# The client calls /v1/completions deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 SHORT = {"prompt": [5], "max_tokens": 1}
 LONG = {"prompt": [5], "max_tokens": 250, "ignore_eos": True}

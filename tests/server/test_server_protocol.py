@@ -12,6 +12,9 @@ from tiny_models import EOS, greedy, prompt_of, sentencepiece_tokenizer, write_m
 from twinllm import LLM, SamplingParams
 from twinllm.server.protocol import ChatRequest, CompletionRequest
 
+# The client calls /v1/completions deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 ENDLESS = {"ignore_eos": True}
 GREEDY = {"model": "tiny", "temperature": 0, "extra_body": ENDLESS}
 

@@ -13,7 +13,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 _BACKLOG = 4096
-# uvloop accepts one connection from a descriptor in each turn of its loop, and a turn that writes to
+# uvloop accepts one connection from a descriptor in each turn of its loop, and writing to
 # hundreds of streams takes milliseconds. With copies of the descriptor a burst gets in at once.
 _ACCEPTS_IN_A_TURN = 64
 _MAX_OPEN_FILES = 65536
