@@ -4,22 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from twinllm._extension import BuildInfo, build_info, load_extension
-from twinllm.inputs import PromptType, TextPrompt, TokensPrompt
+from twinllm.inputs import PromptType, TextPrompt, TicketPrompt, TokensPrompt
 
 if TYPE_CHECKING:
     from twinllm.engine.outputs import CompletionOutput, RequestOutput
     from twinllm.engine.sampling_params import SamplingParams
     from twinllm.llm import LLM
+    from twinllm.transfer.config import KVTransferConfig
 
 __version__ = "0.1.0"
 __all__ = [
     "LLM",
     "BuildInfo",
     "CompletionOutput",
+    "KVTransferConfig",
     "PromptType",
     "RequestOutput",
     "SamplingParams",
     "TextPrompt",
+    "TicketPrompt",
     "TokensPrompt",
     "binding_type",
     "build_info",
@@ -31,6 +34,7 @@ binding_type: str = load_extension(__version__).binding_type
 # Names whose modules are slow to import, and so are imported on first use.
 _LAZY_MODULES = {
     "LLM": "twinllm.llm",
+    "KVTransferConfig": "twinllm.transfer.config",
     "SamplingParams": "twinllm.engine.sampling_params",
     "RequestOutput": "twinllm.engine.outputs",
     "CompletionOutput": "twinllm.engine.outputs",

@@ -15,4 +15,12 @@ class TokensPrompt(TypedDict):
     cache_salt: NotRequired[str]
 
 
-PromptType = str | list[int] | TextPrompt | TokensPrompt
+class TicketPrompt(TypedDict):
+    ticket: bytes
+    """What another engine's `prefill` returned."""
+    prompt: NotRequired[str]
+    """Only handed back in the output."""
+    cache_salt: NotRequired[str]
+
+
+PromptType = str | list[int] | TextPrompt | TokensPrompt | TicketPrompt

@@ -6,23 +6,33 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, cast
 
-from twinllm.bindings.executor import IterationStats, KVCacheEventManager
+from twinllm.bindings.batch_manager import CacheTransceiver
+from twinllm.bindings.executor import (
+    ContextPhaseParams,
+    IterationStats,
+    KVCacheEventManager,
+    RequestType,
+)
 from twinllm.engine import vllm_options
 from twinllm.engine.args import EngineArgs
 from twinllm.engine.config import EngineConfig
-from twinllm.engine.engine import Engine
+from twinllm.engine.engine import Engine, MakeRunner
+from twinllm.engine.hand_over import TransferRunner, check_room
 from twinllm.engine.outputs import RequestOutput
 from twinllm.engine.progress import progress
 from twinllm.engine.prompts import Params, Prompts, RequestBuilder, naming_prompt
+from twinllm.engine.request_state import RequestState
 from twinllm.engine.runner import Runner
 from twinllm.engine.sampling_params import SamplingParams
 from twinllm.engine.streams import AsyncOutputStream, LoopInbox, OutputStream, ThreadInbox
 from twinllm.engine.tokenizer import Message, Tokenizer
 from twinllm.models.data_types import choose_dtype
 from twinllm.models.definition import define_model
+from twinllm.models.fingerprint import fingerprint
 from twinllm.models.source import ModelSource
 from twinllm.ranks.place import device_of_rank, find_world
 from twinllm.ranks.runner import RankRunner, follow
+from twinllm.transfer.config import KVTransferConfig
 
 
 class LLM:
@@ -31,10 +41,18 @@ class LLM:
     `options` are the fields of `twinllm.engine.args.EngineArgs`. `close`, the end of a `with`
     block, dropping the last reference or the end of the process stops it and frees its memory.
     On the ranks other than 0 that torchrun starts, the call serves rank 0 and then ends the script.
+    With `kv_transfer`, it hands prompts to other engines or takes them over; see `prefill`.
     """
 
-    def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        kv_transfer: KVTransferConfig | None = None,
+        **options: Any,
+    ) -> None:
         args = EngineArgs.from_options(options)
+        _check_transfer(kv_transfer, args)
         world = find_world(args.tensor_parallel_size)
         device = device_of_rank(args.device, world)
         source = _source(model, args.revision, args)
@@ -51,7 +69,12 @@ class LLM:
         if world.rank != 0:
             follow(source, definition, self.config)
         self._builder = RequestBuilder(source, self.config, _load_tokenizer(source, args))
-        make_runner = partial(RankRunner, source) if world.is_tensor_parallel else Runner
+        make_runner: MakeRunner = (
+            partial(RankRunner, source) if world.is_tensor_parallel else Runner
+        )
+        if kv_transfer is not None:
+            model_id = fingerprint(source, args.load_format, device)
+            make_runner = partial(TransferRunner, kv_transfer, model_id)
         self._engine = Engine(definition, self.config, make_runner)
         self._finalizer = weakref.finalize(self, self._engine.close)
 
@@ -104,6 +127,40 @@ class LLM:
         """`stream` for the running event loop."""
         states = self._builder.build(prompts, sampling_params, streamed=True)
         return AsyncOutputStream(self._engine, states, LoopInbox(), self)
+
+    def prefill(self, prompts: Prompts, sampling_params: Params = None) -> list[RequestOutput]:
+        """Computes each prompt and its first token, and holds its KV blocks for another engine.
+
+        That engine generates from `{"ticket": output.ticket}`, with the same `sampling_params`.
+        """
+        states = self._prefill_states(prompts, sampling_params)
+        with OutputStream(self._engine, states, ThreadInbox(), self) as stream:
+            return _in_order(stream)
+
+    async def prefill_async(
+        self, prompts: Prompts, sampling_params: Params = None
+    ) -> list[RequestOutput]:
+        """`prefill` for an event loop."""
+        states = self._prefill_states(prompts, sampling_params)
+        async with AsyncOutputStream(self._engine, states, LoopInbox(), self) as stream:
+            return _in_order([output async for output in stream])
+
+    def cancel_ticket(self, ticket: bytes) -> bool:
+        """Frees the blocks of a ticket from `prefill`. False if they are free, or being pulled."""
+        return self.get_cache_transceiver().cancel(ContextPhaseParams.from_bytes(ticket).ticket)
+
+    def get_cache_transceiver(self) -> CacheTransceiver:
+        """Tells which hand-overs are open, and waits for them."""
+        if (transceiver := self._engine.router.executor.get_cache_transceiver()) is None:
+            raise ValueError("this LLM takes no part in hand-overs; give it kv_transfer")
+        return transceiver
+
+    def _prefill_states(self, prompts: Prompts, sampling_params: Params) -> list[RequestState]:
+        states = self._builder.build(prompts, sampling_params, streamed=False)
+        check_room(states, self.config, self.get_current_stats().kv_cache_stats.max_num_blocks)
+        for state in states:
+            state.request.request_type = RequestType.CONTEXT_ONLY
+        return states
 
     def chat(
         self,
@@ -210,6 +267,13 @@ class LLM:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _check_transfer(transfer: object, args: EngineArgs) -> None:
+    if not isinstance(transfer, KVTransferConfig | None):
+        raise TypeError(f"kv_transfer must be a KVTransferConfig, not {transfer!r:.80}")
+    if transfer is not None and args.tensor_parallel_size != 1:
+        raise ValueError("kv_transfer moves one rank's cache, so it needs tensor_parallel_size=1")
 
 
 def _source(name: str | os.PathLike[str], revision: str | None, args: EngineArgs) -> ModelSource:

@@ -48,6 +48,9 @@ class ContextPhaseParams:
     def __setstate__(self, state: tuple[typing.Any, ...]) -> None:
         """Checks and restores a pickle."""
 
+    def cache_salt(self) -> str:
+        """The salt that the prompt was cached under, or ''."""
+
     @property
     def first_gen_tokens(self) -> list[int]:
         """The first token of each sample."""
@@ -153,6 +156,9 @@ class Executor:
 
     def finish_step(self, step: Step) -> None:
         """Says that the step's work, kernels.sample included, is on the executor's stream."""
+
+    def get_cache_transceiver(self) -> twinllm.bindings.batch_manager.CacheTransceiver | None:
+        """The one that the constructor was given."""
 
     def get_current_stats(self) -> IterationStats:
         """The last step's statistics, with the occupancy as it is now."""

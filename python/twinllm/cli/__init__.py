@@ -9,6 +9,7 @@ from twinllm.cli.bench_host import bench_host
 from twinllm.cli.bench_offload import bench_offload
 from twinllm.cli.bench_serve import bench_serve
 from twinllm.cli.bench_throughput import throughput
+from twinllm.cli.bench_transfer import bench_transfer
 from twinllm.cli.chat import chat
 from twinllm.cli.generate import generate
 from twinllm.cli.info import info
@@ -35,6 +36,7 @@ app.add_typer(bench, name="bench")
 bench.command("all-reduce")(bench_all_reduce)
 bench.command("bindings")(bench_bindings)
 bench.command("offload")(bench_offload)
+bench.command("transfer")(bench_transfer)
 bench.command("throughput")(throughput)
 bench.command("serve")(bench_serve)
 bench.command("cache")(bench_cache)

@@ -17,6 +17,7 @@ from twinllm.engine.logits_processing import process_logits
 from twinllm.engine.router import EngineStoppedError, Router
 from twinllm.engine.runner import Runner
 from twinllm.models.definition import ModelDefinition
+from twinllm.transfer.threads import TransferThread
 
 MakeRunner = Callable[[ModelDefinition, EngineConfig, Callable[[], None]], Runner]
 
@@ -77,7 +78,7 @@ class Engine:
         if self._router is not None:
             self._router.stop(_CLOSED)
         # The garbage collector or a logits processor may call this on a thread that ours waits for.
-        if not isinstance(threading.current_thread(), _EngineThread):
+        if not isinstance(threading.current_thread(), _EngineThread | TransferThread):
             self._thread.join()
 
     def _check_stop(self) -> None:

@@ -1,6 +1,6 @@
 """What a request returns. Names and meanings are vLLM's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from twinllm.bindings.executor import RequestPerfMetrics
 
@@ -27,7 +27,7 @@ class CompletionOutput:
     cumulative_logprob: float | None = None
     logprobs: list[Logprobs] | None = None
     finish_reason: str | None = None
-    """`stop`, `length`, `abort` or `timeout`; None until the sample ends."""
+    """`stop`, `length`, `abort`, `timeout` or `error`; None until the sample ends."""
     stop_reason: int | str | None = None
     """The stop string or the one of `stop_token_ids` that ended it."""
 
@@ -59,6 +59,10 @@ class RequestOutput:
     num_cached_tokens: int
     metrics: RequestPerfMetrics | None
     """Set once the request is finished."""
+    ticket: bytes | None = field(default=None, repr=False)
+    """From `LLM.prefill`: lets another engine go on. Whoever has it can read the prompt."""
+    error: str | None = None
+    """Why a request with a ticket did not get its KV blocks."""
 
     def add(self, later: "RequestOutput") -> None:
         """Appends what a stream gave next for the same request."""
@@ -70,3 +74,4 @@ class RequestOutput:
         self.prompt_logprobs = self.prompt_logprobs or later.prompt_logprobs
         self.finished, self.metrics = later.finished, later.metrics
         self.num_cached_tokens = later.num_cached_tokens
+        self.ticket, self.error = later.ticket, later.error

@@ -25,7 +25,7 @@ def allocate_pool(config: EngineConfig, num_blocks: int) -> torch.Tensor:
     """Left as it comes: kernels ignore unwritten entries, and host pages stay untouched."""
     try:
         return torch.empty(
-            num_blocks, *_block_shape(config), dtype=config.dtype, device=config.device
+            num_blocks, *block_shape(config), dtype=config.dtype, device=config.device
         )
     except RuntimeError:
         raise ShortageError(
@@ -95,10 +95,10 @@ def _blocks_per_context(config: EngineConfig) -> int:
     return math.ceil(config.model.max_seq_len / config.block_size)
 
 
-def _block_shape(config: EngineConfig) -> tuple[int, ...]:
+def block_shape(config: EngineConfig) -> tuple[int, ...]:
     model = config.model
     return (model.num_layers, 2, model.num_kv_heads, config.block_size, model.head_size)
 
 
 def block_bytes(config: EngineConfig) -> int:
-    return math.prod(_block_shape(config)) * config.dtype.itemsize
+    return math.prod(block_shape(config)) * config.dtype.itemsize

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from twinllm.bindings.executor import ContextPhaseParams, RequestType
 from twinllm.engine.config import EngineConfig
 from twinllm.engine.request_state import RequestState
 from twinllm.engine.sampling_params import MODEL_DEFAULTED, LogitsProcessor, SamplingParams
@@ -16,17 +17,19 @@ from twinllm.engine.tokenizer import Tokenizer
 from twinllm.models.source import ModelSource
 
 # A text, token ids, or vLLM's dict with "prompt" or "prompt_token_ids" and maybe "cache_salt".
+# A "ticket" in the dict stands for the prompt that it was issued for.
 Prompt = str | Sequence[int] | Mapping[str, Any]
 Prompts = Prompt | Iterable[Prompt]
 Params = SamplingParams | Sequence[SamplingParams] | None
 
-_DICT_KEYS = ("prompt", "prompt_token_ids", "cache_salt")
+_DICT_KEYS = ("prompt", "prompt_token_ids", "cache_salt", "ticket")
 
 
 class _Draft(NamedTuple):
     text: str | None
     ids: list[int] | None  # None while the text is still to be encoded.
     params: SamplingParams
+    prefilled: ContextPhaseParams | None = None
 
 
 class RequestBuilder:
@@ -136,7 +139,10 @@ class RequestBuilder:
         if isinstance(prompt, Mapping):
             if (salt := prompt.get("cache_salt")) is not None:
                 params = replace(params, cache_salt=salt)
-            text, prompt = prompt.get("prompt"), _content_of_dict(prompt)
+            text, content = prompt.get("prompt"), _content_of_dict(prompt)
+            if "ticket" in prompt:
+                return _draft_of_ticket(prompt, params)
+            prompt = content
         if not isinstance(prompt, str):
             return _Draft(text, _as_ids(prompt), params)
         self.tokenizer.check_text(prompt, self._max_model_len)
@@ -152,7 +158,7 @@ class RequestBuilder:
         defaults = self._defaults
         if self._seeds is not None:
             defaults = defaults | {"seed": self._seeds.getrandbits(64)}
-        return RequestState(
+        state = RequestState(
             request=params.to_request(
                 ids,
                 end_ids=self._end_ids,
@@ -166,6 +172,10 @@ class RequestBuilder:
             tokenizer=self._tokenizer if params.detokenize else None,
             is_streamed=streamed,
         )
+        if draft.prefilled is not None:
+            state.request.request_type = RequestType.GENERATION_ONLY
+            state.request.context_phase_params = draft.prefilled
+        return state
 
 
 @contextmanager
@@ -196,6 +206,19 @@ def _content_of_dict(prompt: Mapping[str, Any]) -> Any:
         raise ValueError(f"the key {key!r} is not supported; these are: {', '.join(_DICT_KEYS)}")
     ids = prompt.get("prompt_token_ids")
     return prompt.get("prompt") if ids is None else ids
+
+
+def _draft_of_ticket(prompt: Mapping[str, Any], params: SamplingParams) -> _Draft:
+    if not isinstance(ticket := prompt["ticket"], bytes):
+        raise TypeError(
+            f"a ticket is the bytes from a finished prefill, not {type(ticket).__name__}"
+        )
+    prefilled = ContextPhaseParams.from_bytes(ticket)
+    if not params.cache_salt and (salt := prefilled.cache_salt()):
+        params = replace(params, cache_salt=salt)
+    given = prompt.get("prompt_token_ids")
+    ids = prefilled.prompt_token_ids() if given is None else _as_ids(given)
+    return _Draft(prompt.get("prompt"), ids, params, prefilled)
 
 
 def _end_ids(config: Mapping[str, Any]) -> set[int]:

@@ -1,5 +1,6 @@
 """Turns the executor's results for one request into outputs."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from twinllm.engine.outputs import CompletionOutput, Logprob, Logprobs, RequestO
 from twinllm.engine.sampling_params import SamplingParams
 from twinllm.engine.tokenizer import Tokenizer
 
+_logger = logging.getLogger("twinllm")
 _FINISH_REASONS = {
     FinishReason.NOT_FINISHED: None,
     FinishReason.END_ID: "stop",
@@ -59,6 +61,8 @@ class RequestState:
             num_cached_tokens=result.num_cached_tokens,
             metrics=result.request_perf_metrics if finished else None,
         )
+        if finished:
+            _add_hand_over(output, result)
         stopped = [sample.index for sample in samples if isinstance(sample.stop_reason, str)]
         return self._for_reader(output), stopped
 
@@ -131,3 +135,14 @@ class RequestState:
         if self.tokenizer is None:
             return None
         return self.tokenizer.decode([token], mid_text=True, skip_special_tokens=False)
+
+
+def _add_hand_over(output: RequestOutput, result: Result) -> None:
+    if (params := result.context_phase_params) is not None:
+        output.ticket = params.to_bytes()
+    output.error = result.error_msg
+    if output.error is not None:
+        _logger.warning("request %s failed: %s", output.request_id, output.error)
+        for sample in output.outputs:
+            if sample.finish_reason == "abort":
+                sample.finish_reason = "error"

@@ -66,7 +66,7 @@ class CheckpointWeights:
 
     def stored(self, name: str, shape: Sequence[int]) -> torch.Tensor:
         """The weight where it lies in its file, of which only what is used gets read."""
-        stored = self._mapped(name)
+        stored = self.mapped(name)
         path, key = self._places[name]
         if stored.shape != tuple(shape):
             raise ValueError(
@@ -92,9 +92,13 @@ class CheckpointWeights:
             return first
         if first not in self._places:
             return second
-        return first if torch.equal(self._mapped(first), self._mapped(second)) else None
+        return first if torch.equal(self.mapped(first), self.mapped(second)) else None
 
-    def _mapped(self, name: str) -> torch.Tensor:
+    @property
+    def names(self) -> Iterable[str]:
+        return self._places.keys()
+
+    def mapped(self, name: str) -> torch.Tensor:
         if name not in self._places:
             raise ValueError(f"the weight {name} is missing from the checkpoint in {self._folder}")
         path, key = self._places[name]

@@ -24,6 +24,10 @@ void bind(Module& m) {
           [](const Params& self) { return Ticket::from_bytes(self.ticket).prompt; },
           "The prompt that the ticket is for.")
       .method(
+          "cache_salt",
+          [](const Params& self) { return Ticket::from_bytes(self.ticket).cache_salt; },
+          "The salt that the prompt was cached under, or ''.")
+      .method(
           "to_bytes", [](const Params& self) { return Bytes{self.to_bytes()}; },
           "Versioned bytes with a checksum, to send to another process.")
       .static_method("from_bytes", [](const Bytes& data) { return Params::from_bytes(data.data); },

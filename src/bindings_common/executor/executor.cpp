@@ -115,7 +115,14 @@ void bind_monitoring(HandleClass<Executor>& executor) {
             auto events = self.get_kv_cache_event_manager();
             return events ? std::optional(std::move(events)) : std::nullopt;
           },
-          "The cache's events, or None if event_buffer_max_size is 0.");
+          "The cache's events, or None if event_buffer_max_size is 0.")
+      .method(
+          "get_cache_transceiver",
+          [](const Executor& self) {
+            auto transceiver = self.get_cache_transceiver();
+            return transceiver ? std::optional(std::move(transceiver)) : std::nullopt;
+          },
+          "The one that the constructor was given.");
 }
 
 void bind_steps(HandleClass<Executor>& executor) {

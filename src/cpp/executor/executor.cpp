@@ -165,6 +165,11 @@ std::shared_ptr<KVCacheEventManager> Executor::get_kv_cache_event_manager() cons
   return state_->cache->event_manager();
 }
 
+std::shared_ptr<CacheTransceiver> Executor::get_cache_transceiver() const {
+  state().channels.outbox.require_running();
+  return state_->transceiver;
+}
+
 /// An error in the middle of a step leaves the loop in no known state, so it ends the executor.
 template <typename Action>
 void Executor::fail_on_error(std::unique_lock<std::mutex>& lock, const Action& action) {

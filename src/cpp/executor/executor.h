@@ -48,6 +48,8 @@ class Executor {
   [[nodiscard]] IterationStats get_current_stats() const;
   /// Null if events are off.
   [[nodiscard]] std::shared_ptr<KVCacheEventManager> get_kv_cache_event_manager() const;
+  /// Null if there is none.
+  [[nodiscard]] std::shared_ptr<CacheTransceiver> get_cache_transceiver() const;
 
   /// Steps until a step has no graph, the executor stops, there is no work at or after
   /// `idle_deadline`, or `slice` has passed.

@@ -59,8 +59,8 @@ std::optional<CachePull> check_hand_over(const Request& request, int32_t vocab_s
   }
   Ticket ticket = transceiver->read_ticket(params->ticket);
   require(ticket.prompt == request.input_token_ids, "the ticket is for another prompt");
-  require(ticket.cache_salt == request.cache_salt.value_or(""),
-          "the ticket is for another cache_salt");
+  require(ticket.cache_salt.empty() || !request.cache_salt.value_or("").empty(),
+          "the prompt was prefilled under a cache_salt, and would be shared with all without one");
   require(std::ssize(ticket.blocks) ==
               ceil_div<int64_t>(std::ssize(ticket.prompt), cache.tokens_per_block),
           "the ticket is damaged: it names ", ticket.blocks.size(), " blocks for ",
