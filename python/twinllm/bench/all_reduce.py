@@ -41,7 +41,7 @@ def measure_all_reduce(ranks: int, sizes: Sequence[int], rounds: int) -> list[Ti
         if not isinstance(group.link, SharedLink):
             raise RuntimeError("these ranks cannot share memory; start at most 16, on one host")
         gloo = TorchLink(group.meeting, cpu, max(sizes), _TIMEOUT_SECONDS)
-        links = [group.link, gloo]
+        links: list[Link] = [group.link, gloo]
         timings = [Timing(size, *_compare(links, group, size, rounds)) for size in sizes]
     finally:
         group.close()
