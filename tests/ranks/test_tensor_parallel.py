@@ -1,9 +1,11 @@
 """Ranks that `LLM` starts. Each costs an import of torch, so a test uses its ranks to the end."""
 
 import json
+import logging
 import os
 import signal
 import time
+import weakref
 
 import pytest
 import torch
@@ -14,6 +16,8 @@ from typer.testing import CliRunner
 from tiny_models import SPEC, greedy, prompt_of, scripted, tokens_of, write_model
 from twinllm import LLM, SamplingParams
 from twinllm.cli import app
+from twinllm.engine import runner
+from twinllm.engine.pool import allocate_pool
 
 LOOPBACK = "0100007F"
 
@@ -90,14 +94,21 @@ def test_gloo_serves_more_ranks_than_kv_heads_until_one_is_killed(tmp_path):
         assert_fails_when_signalled(llm, worker, signal.SIGKILL, "rank 1 .* was killed by signal 9")
 
 
-def test_a_stuck_rank_times_out_and_an_idle_one_does_not(uneven_model, device):
+def test_a_stuck_rank_times_out_and_an_idle_one_does_not(uneven_model, device, monkeypatch):
+    pools = weakref.WeakValueDictionary()
+    monkeypatch.setattr(
+        runner, "allocate_pool", lambda *sizes: pools.setdefault(object(), allocate_pool(*sizes))
+    )
+    monkeypatch.setattr(logging.getLogger("twinllm"), "disabled", True)  # pytest keeps tracebacks.
     seconds = 2 if device == "cpu" else 10  # A first step on a GPU loads its kernels.
     options = SMALL | {"device": on_one(device), "distributed_timeout_seconds": seconds}
     with LLM(uneven_model, tensor_parallel_size=2, **options) as llm:
         time.sleep(seconds + 0.2)
         (worker,) = workers_of(os.getpid())
         cause = f"rank 1 did not answer within {seconds} s"
+        assert pools
         assert_fails_when_signalled(llm, worker, signal.SIGSTOP, cause)
+        wait_until(lambda: not pools)
 
 
 @pytest.mark.gpu

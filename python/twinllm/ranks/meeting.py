@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Self
 
-from torch.distributed import PrefixStore, TCPStore
+from torch.distributed import PrefixStore, TCPStore  # type: ignore[attr-defined]
 
 from twinllm.bindings import WorldConfig
 from twinllm.ranks.place import read_number
@@ -40,7 +40,7 @@ class Meeting:
         store = TCPStore(
             host, port, is_master=serve, timeout=_START_TIMEOUT, master_listen_fd=descriptor
         )
-        self.store = PrefixStore(f"twinllm/{run}", store)
+        self._store = PrefixStore(f"twinllm/{run}", store)
         self._rounds = 0
 
     @classmethod
@@ -76,30 +76,34 @@ class Meeting:
             "TORCHELASTIC_RESTART_COUNT": "",
         }
 
+    def section(self, name: str) -> PrefixStore:
+        """A part of the store for one process group."""
+        return PrefixStore(name, self._store)
+
     def gather(self, value: bytes, check: Callable[[], None]) -> list[bytes]:
         """Every rank's value, in order. `check` is called often, and may raise to give up."""
         self._rounds += 1
         keys = [f"round/{self._rounds}/{rank}" for rank in range(self.world.size)]
-        self.store.set(keys[self.world.rank], value)  # type: ignore[arg-type]
+        self._store.set(keys[self.world.rank], value)  # type: ignore[arg-type]
         deadline = time.monotonic() + _START_TIMEOUT.total_seconds()
         for rank, key in enumerate(keys):
-            while not self.store.check([key]):
+            while not self._store.check([key]):
                 check()
                 if failure := self.failure():
                     raise RankError(failure)
                 if time.monotonic() > deadline:
                     raise RankError(f"rank {rank} was not ready within {_START_TIMEOUT}")
                 time.sleep(_POLL_SECONDS)
-        return [self.store.get(key) for key in keys]
+        return [self._store.get(key) for key in keys]
 
     def report(self, error: BaseException) -> None:
         """Leaves this rank's error for the others, unless one of them has failed first."""
         cause = f"rank {self.world.rank} failed: {type(error).__name__}: {error}"
         with suppress(RuntimeError):  # The store has ended with its owner.
-            self.store.compare_set(_FAILURE, "", cause.encode(errors="replace").decode())
+            self._store.compare_set(_FAILURE, "", cause.encode(errors="replace").decode())
 
     def failure(self) -> str | None:
         with suppress(RuntimeError):
-            if self.store.check([_FAILURE]):
-                return self.store.get(_FAILURE).decode(errors="replace")
+            if self._store.check([_FAILURE]):
+                return self._store.get(_FAILURE).decode(errors="replace")
         return None

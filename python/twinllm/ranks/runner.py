@@ -79,7 +79,7 @@ class RankRunner(Runner):
                 self._group.send(_NO_STEP)
                 self._group.check()
             else:
-                self._group.send(np.from_dlpack(step.description))
+                self._group.send(np.from_dlpack(step.description))  # type: ignore[arg-type]
                 self._run_hooks()
                 self._run_step(step, process_logits)
         self._group.send(None)

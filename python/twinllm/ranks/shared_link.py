@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from twinllm.bindings import WorldConfig
 from twinllm.bindings.userbuffers import UserBuffersManager
@@ -26,8 +27,8 @@ class _Pool:
         sizes = (_STAGING_BYTES, _MESSAGES_BYTES, max(residual_bytes, 1))
         self.manager = UserBuffersManager(world, sum(sizes), str(device), timeout)
         staging, self.messages, residual = map(self.manager.allocate_userbuffers, sizes)
-        self._staging = torch.from_dlpack(staging.tensor())
-        self.residual = torch.from_dlpack(residual.tensor())
+        self._staging = from_dlpack(staging.tensor())
+        self.residual = from_dlpack(residual.tensor())
         self._residual_address = self.residual.data_ptr()
 
     def all_reduce(self, tensor: torch.Tensor) -> None:
@@ -48,7 +49,7 @@ class SharedLink:
         self._host, self._device = pools[0], pools[-1]
         self.residual = self._device.residual
         # Two slots, so that rank 0 may write the next message while the last is being read.
-        first = torch.from_dlpack(self._host.messages.tensor(0))
+        first = from_dlpack(self._host.messages.tensor(0))
         self._slots = first.numpy().view(np.int32).reshape(2, _MESSAGE_WORDS)
         self._turn = 0
 

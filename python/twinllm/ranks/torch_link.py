@@ -70,8 +70,7 @@ def _gloo_group(meeting: Meeting, name: str, timeout: timedelta) -> Any:
     else:
         address = LOOPBACK if _is_one_host(meeting) else _address_towards(meeting.host)
         options._devices = [gloo.create_device(hostname=address)]
-    store = dist.PrefixStore(name, meeting.store)
-    return gloo(store, meeting.world.rank, meeting.world.size, options)
+    return gloo(meeting.section(name), meeting.world.rank, meeting.world.size, options)
 
 
 def _nccl_group(meeting: Meeting, timeout: timedelta) -> Any:
@@ -81,7 +80,7 @@ def _nccl_group(meeting: Meeting, timeout: timedelta) -> Any:
     os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0")
     options = dist.ProcessGroupNCCL.Options()
     options._timeout = timeout
-    store = dist.PrefixStore("nccl", meeting.store)
+    store = meeting.section("nccl")
     return dist.ProcessGroupNCCL(store, meeting.world.rank, meeting.world.size, options)
 
 
