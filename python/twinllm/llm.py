@@ -14,7 +14,7 @@ from twinllm.bindings.executor import (
     RequestType,
 )
 from twinllm.engine import vllm_options
-from twinllm.engine.args import EngineArgs
+from twinllm.engine.args import EPLB_STEP_INTERVAL, EngineArgs
 from twinllm.engine.config import EngineConfig
 from twinllm.engine.engine import Engine, MakeRunner
 from twinllm.engine.hand_over import TransferRunner, check_room
@@ -27,7 +27,8 @@ from twinllm.engine.sampling_params import SamplingParams
 from twinllm.engine.streams import AsyncOutputStream, LoopInbox, OutputStream, ThreadInbox
 from twinllm.engine.tokenizer import Message, Tokenizer
 from twinllm.models.data_types import choose_dtype
-from twinllm.models.definition import define_model
+from twinllm.models.definition import define_model, with_expert_parallel
+from twinllm.models.expert_parallel import ExpertParallel
 from twinllm.models.fingerprint import fingerprint
 from twinllm.models.source import ModelSource
 from twinllm.ranks.place import device_of_rank, find_world
@@ -65,6 +66,10 @@ class LLM:
             trust_remote_code=args.trust_remote_code,
             on_tensor_cores=device.type == "cuda" and dtype.itemsize == 2,
         )
+        if args.enable_expert_parallel:
+            interval = (args.eplb_step_interval or EPLB_STEP_INTERVAL) if args.enable_eplb else None
+            settings = ExpertParallel(args.num_redundant_experts, interval)
+            definition = with_expert_parallel(definition, settings, world.size)
         self.config = EngineConfig.settle(args, definition.shape, device, dtype, world)
         if world.rank != 0:
             follow(source, definition, self.config)

@@ -7,6 +7,7 @@ from twinllm.bindings import _probes as _probes
 from twinllm.bindings import batch_manager as batch_manager
 from twinllm.bindings import executor as executor
 from twinllm.bindings import kernels as kernels
+from twinllm.bindings import moe as moe
 from twinllm.bindings import runtime as runtime
 from twinllm.bindings import testing as testing
 from twinllm.bindings import userbuffers as userbuffers

@@ -3,6 +3,7 @@
 import typer
 
 from twinllm.cli.bench_all_reduce import bench_all_reduce
+from twinllm.cli.bench_balancer import bench_balancer
 from twinllm.cli.bench_bindings import bench_bindings
 from twinllm.cli.bench_cache import bench_cache
 from twinllm.cli.bench_host import bench_host
@@ -34,6 +35,7 @@ app.command()(tune)
 app.command()(parity)
 app.add_typer(bench, name="bench")
 bench.command("all-reduce")(bench_all_reduce)
+bench.command("balancer")(bench_balancer)
 bench.command("bindings")(bench_bindings)
 bench.command("offload")(bench_offload)
 bench.command("transfer")(bench_transfer)

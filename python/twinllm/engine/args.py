@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from twinllm.bindings import KVCacheType
     from twinllm.bindings.executor import CapacitySchedulerPolicy, ContextChunkingPolicy
 
+EPLB_STEP_INTERVAL = 500
 _LONGEST_WAIT_SECONDS = 7 * 24 * 3600
 
 
@@ -111,6 +112,16 @@ class EngineArgs:
     distributed_timeout_seconds: float = _option(
         float, 120.0, "How long a rank waits for another that is alive but does not answer."
     )
+    enable_expert_parallel: bool = _option(
+        bool, False, "Give each rank whole experts instead of a slice of every expert."
+    )
+    enable_eplb: bool = _option(bool, False, "Move experts between ranks to even out their load.")
+    num_redundant_experts: int = _option(
+        int, 0, "Spare slots of a layer, on all ranks together, for replicas of busy experts."
+    )
+    eplb_step_interval: int | None = _option(
+        int, None, f"Steps between two rebalancings: {EPLB_STEP_INTERVAL}."
+    )
 
     @classmethod
     def from_options(cls, options: dict[str, Any]) -> Self:
@@ -149,6 +160,19 @@ class EngineArgs:
         for name in ("block_size", "num_kv_blocks", "tensor_parallel_size"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise ValueError(f"{name} must be at least 1, not {value}")
+        self._check_balancing()
+
+    def _check_balancing(self) -> None:
+        if self.enable_eplb and not (self.enable_expert_parallel and self.tensor_parallel_size > 1):
+            raise ValueError(
+                "enable_eplb needs enable_expert_parallel and a tensor_parallel_size above 1"
+            )
+        for name, least in (("num_redundant_experts", 0), ("eplb_step_interval", 1)):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int) and value >= least):
+                raise ValueError(f"{name} must be an integer from {least}, not {value!r}")
+            if value and not self.enable_eplb:
+                raise ValueError(f"{name} needs enable_eplb")
 
 
 def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

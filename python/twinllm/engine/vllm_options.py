@@ -37,7 +37,11 @@ OF_CALLS: FixedOptions = {
     "lora_request": (),
     "mm_processor_kwargs": (),
 }
-_RENAMED = {"num_gpu_blocks_override": "num_kv_blocks", "swap_space": "host_cache_size"}
+_RENAMED = {
+    "eplb_config": "num_redundant_experts or eplb_step_interval",
+    "num_gpu_blocks_override": "num_kv_blocks",
+    "swap_space": "host_cache_size",
+}
 
 
 def check_unknown(

@@ -1,12 +1,13 @@
 """Picks the definition of a model: what the engine must know of it, and how to load it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import torch
 
 from twinllm.models.config import DecoderConfig, fits_decoder, refuse_quantized
+from twinllm.models.expert_parallel import ExpertParallel
 from twinllm.models.loader import DecoderLoader
 from twinllm.models.model import Model
 from twinllm.models.source import TRANSFORMERS_LOCK, ModelSource
@@ -50,6 +51,7 @@ class ModelDefinition(Protocol):
 class DecoderDefinition:
     shape: DecoderConfig
     checkpoint: CheckpointWeights | None  # None for random weights.
+    expert_parallel: ExpertParallel | None = None
 
     def load(
         self,
@@ -60,7 +62,20 @@ class DecoderDefinition:
         world: World = ALONE,
     ) -> Model:
         weights = self.checkpoint or DummyWeights(device)
-        return DecoderLoader(self.shape, weights, dtype, device, world).load(positions, on_layer)
+        loader = DecoderLoader(self.shape, weights, dtype, device, world, self.expert_parallel)
+        return loader.load(positions, on_layer)
+
+
+def with_expert_parallel(
+    definition: ModelDefinition, settings: ExpertParallel, ranks: int
+) -> DecoderDefinition:
+    if not isinstance(definition, DecoderDefinition) or definition.shape.experts is None:
+        raise ValueError(
+            "enable_expert_parallel needs a Mixtral or Qwen3-MoE model with experts, "
+            "and model_impl native"
+        )
+    settings.meta_info(definition.shape.experts, ranks)  # Checked before any rank starts.
+    return replace(definition, expert_parallel=settings)
 
 
 def define_model(

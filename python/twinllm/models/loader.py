@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 
 from twinllm.models.config import DecoderConfig
 from twinllm.models.decoder import Decoder, Layer, Mlp
+from twinllm.models.expert_parallel import ExpertParallel, ExpertPlacement
 from twinllm.models.experts import Experts
 from twinllm.models.experts_loader import ExpertsLoader
 from twinllm.models.linear import Linear
@@ -24,6 +26,7 @@ class DecoderLoader:
     dtype: torch.dtype
     device: torch.device
     world: World = ALONE
+    expert_parallel: ExpertParallel | None = None
 
     def load(self, max_positions: int, on_layer: Callable[[], None] = lambda: None) -> Decoder:
         """`on_layer` is called after each layer, and may raise to give up."""
@@ -103,10 +106,19 @@ class DecoderLoader:
     def _experts(self, layer: str) -> Experts:
         experts = self.config.experts
         assert experts is not None
-        ids, columns = range(experts.count), self.world.columns(experts.width)
+        placement = self._placement
+        ids = placement.first_ids if placement else range(experts.count)
+        columns = range(experts.width) if placement else self.world.columns(experts.width)
         loader = ExpertsLoader(experts, self.weights, self.dtype, ids, columns)
         gain = self._gain(f"{layer}.post_attention_layernorm")
-        return loader.load(layer, gain, self.config.norm_eps)
+        loaded = loader.load(layer, gain, self.config.norm_eps)
+        return placement.adopt(loaded) if placement else loaded
+
+    @cached_property
+    def _placement(self) -> ExpertPlacement | None:
+        if self.expert_parallel is None or self.config.experts is None:
+            return None
+        return ExpertPlacement(self.expert_parallel, self.config.experts, self.world)
 
     def _of_heads(self, heads: range, num_heads: int) -> Shard:
         size = self.config.head_size

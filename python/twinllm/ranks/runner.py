@@ -22,6 +22,12 @@ from twinllm.ranks.processes import Entry
 # An idle rank 0 sends an empty message this often, so that waits for it can be bounded too.
 _IDLE_SECONDS = 0.25
 _NO_STEP = np.zeros(0, np.int32)
+_EXPERT_OPTIONS = (
+    "enable_expert_parallel",
+    "enable_eplb",
+    "num_redundant_experts",
+    "eplb_step_interval",
+)
 
 
 class RankRunner(Runner):
@@ -149,4 +155,5 @@ def _common_settings(config: EngineConfig) -> dict[str, object]:
         "max_num_seqs": config.executor.max_batch_size,
         "max_num_batched_tokens": config.executor.max_num_tokens,
         "disable_custom_all_reduce": config.args.disable_custom_all_reduce,
+        **{name: getattr(config.args, name) for name in _EXPERT_OPTIONS},
     }
