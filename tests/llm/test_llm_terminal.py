@@ -118,10 +118,19 @@ def test_prompts_as_people_save_them(read, content):
     assert [line.prompt for line in read(content)] == ["a\u2028b", "聪"]
 
 
+def test_settings_and_roles_as_tables_export_them(read):
+    settings = '"Max Tokens": 12.0, "top_p": "0.5", "ignore_eos": "false", "seed": null'
+    (line,) = read('{"messages": [{"Role": "User ", "content": "a"}], ' + settings + "}")
+    assert line.messages == [{"role": "user", "content": "a"}]
+    assert json.dumps(line.sampling) == '{"max_tokens": 12, "top_p": 0.5, "ignore_eos": false}'
+
+
 def test_what_cannot_be_read_is_named(read, monkeypatch):
     assert [line.error and "UTF-8" in line.error for line in read(b"caf\xe9\nb")] == [True, None]
     assert all("UTF-8" in line.error for line in read("a\nb\n".encode("utf-16")))
     assert "nested" in read('{"prompt":' + "[" * 100_000)[0].error
+    with pytest.raises(ValueError, match="no prompts"):
+        read("\n")
     with pytest.raises(ValueError, match="one JSON document"):
         read('[\n"a",\n"b"\n]')
     assert read('{"prompt": "a"}', kind=PromptFormat.TEXT)[0].prompt == '{"prompt": "a"}'

@@ -120,6 +120,7 @@ def test_bench_compares_a_shape_with_offline(device, monkeypatch):
         TRACE,
         "\ufeffMy trace\r\n\r\n" + TRACE.upper().replace(",", ";").replace("\n", "\r\n"),
         TRACE.replace("1313", '"1,313"').replace(",20,", ",20.0,").replace(" 18", "T18"),
+        TRACE.replace("1313", "1.313E+03"),
         "Response tokens\tTimestamp\tRequest tokens\n6\t10,5\t30\n4\t10\t1313\n0\t10,25\t20\n",
     ],
 )

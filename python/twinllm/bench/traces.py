@@ -18,6 +18,7 @@ _TIME = ("timestamp",)
 _INPUT = ("contexttokens", "requesttokens")
 _OUTPUT = ("generatedtokens", "responsetokens")
 _WHOLE_NUMBER = re.compile(r"\+?(\d{1,9})([.,]0{1,2})?")
+_EXPONENT = re.compile(r"\d(\.\d+)?e\+?0*\d")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,'\s]\d{3}){1,2}")
 _SECONDS = re.compile(r"\d{1,12}([.,]\d*)?")
 
@@ -121,6 +122,8 @@ def _count(cell: str, name: str, line: int) -> int:
     count = None
     if whole := _WHOLE_NUMBER.fullmatch(cell):
         count = int(whole[1])
+    elif _EXPONENT.fullmatch(cell) and float(cell).is_integer():
+        count = int(float(cell))
     # A count has no fraction, so 1.313 is 1313. Only 1.000 could be either.
     elif _THOUSANDS.fullmatch(cell) and not re.fullmatch(r"\d+[.,]000", cell):
         count = int(re.sub(r"\D", "", cell))

@@ -36,7 +36,8 @@ def chat(
     """
     from twinllm.engine.sampling_params import SamplingParams
 
-    params = SamplingParams(**{"max_tokens": None} | sampling_options)
+    sampling_options.setdefault("max_tokens", None)
+    params = SamplingParams(**sampling_options)
     from twinllm.llm import LLM
 
     opening = [{"role": "system", "content": system_prompt}] if system_prompt else []

@@ -82,7 +82,8 @@ class _FileRun:
         if messages is not None:
             prompt = self._llm.encode_chat(messages)
         assert prompt is not None
-        (output,) = await self._llm.generate_async([prompt], self._params_of(line))
+        params = replace(self._params, **line.sampling) if line.sampling else self._params
+        (output,) = await self._llm.generate_async([prompt], params)
         (sample,) = output.outputs
         has_text = not self._llm.config.args.skip_tokenizer_init
         return {
@@ -91,12 +92,3 @@ class _FileRun:
             "prompt_tokens": len(output.prompt_token_ids),
             "completion_tokens": len(sample.token_ids),
         }
-
-    def _params_of(self, line: PromptLine) -> SamplingParams:
-        params = self._params
-        for name, value in line.sampling.items():
-            try:
-                params = replace(params, **{name: value})
-            except (TypeError, OverflowError):
-                raise ValueError(f"{name} cannot be {json.dumps(value):.80}") from None
-        return params

@@ -2,24 +2,24 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from enum import StrEnum
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
+from twinllm.cli.sampling_options import FLAGS
 from twinllm.tables import column_name
 
 MAX_LINE_CHARACTERS = 2**24
 
 _PROMPT_KEYS = ("prompt", "prompt_token_ids", "messages")
-_SAMPLING_KEYS = (
-    *("max_tokens", "min_tokens", "temperature", "top_k", "top_p", "min_p", "seed"),
-    *("repetition_penalty", "presence_penalty", "frequency_penalty"),
-    *("stop", "stop_token_ids", "ignore_eos"),
-)
-_KEYS = {key.replace("_", ""): key for key in (*_PROMPT_KEYS, *_SAMPLING_KEYS)}
+_SAMPLING_TYPES = {name: kind for name, (kind, _) in FLAGS.items()}
+_SAMPLING_TYPES |= {"seed": int, "stop": str | list[str], "stop_token_ids": list[int]}
+_ROLES = ("system", "user", "assistant", "tool")
+_KEYS = {key.replace("_", ""): key for key in (*_PROMPT_KEYS, *_SAMPLING_TYPES)}
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _JSON_OBJECT = re.compile(r'\s*\{\s*"[^"]*"\s*:')
 # The first line of JSON that is one document, and not a value on each line.
@@ -61,6 +61,8 @@ def read_prompts(path: Path, kind: PromptFormat) -> Iterator[PromptLine]:
                 yield _parse(number, line, kind)
             except ValueError as error:
                 yield PromptLine(number, error=str(error))
+    if is_first:
+        raise ValueError(f"{path} has no prompts")
 
 
 def _lines(file: TextIO) -> Iterator[str | None]:
@@ -118,8 +120,10 @@ def _from_object(number: int, given: dict[str, Any]) -> PromptLine:
         elif value is not None and known.setdefault(key, value) is not value:
             raise ValueError(f"it gives {key} twice")
     prompts = {key: known.pop(key) for key in _PROMPT_KEYS if key in known}
+    known = {key: _setting(key, value) for key, value in known.items()}
     match list(prompts.items()):
         case [("messages", list(messages))]:
+            messages = list(map(_with_known_role, messages))
             return PromptLine(number, messages=messages, sampling=known, extra=extra)
         case [("prompt", str(text))]:
             return PromptLine(number, prompt=text, sampling=known, extra=extra)
@@ -127,3 +131,27 @@ def _from_object(number: int, given: dict[str, Any]) -> PromptLine:
             return PromptLine(number, prompt=ids, sampling=known, extra=extra)
     message = 'it needs one of "prompt" (a string), "prompt_token_ids" or "messages" (lists)'
     return PromptLine(number, extra=extra, error=message)
+
+
+def _setting(key: str, value: object) -> Any:
+    """Reads 12.0, "12" and "false", which exports from tables hold, as what they mean."""
+    try:
+        return _reader_of(key)(value)
+    except ValueError:
+        raise ValueError(f"{key} cannot be {json.dumps(value):.80}") from None
+
+
+@cache
+def _reader_of(key: str) -> Callable[[object], Any]:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(_SAMPLING_TYPES[key]).validate_python
+
+
+def _with_known_role(message: object) -> dict[str, Any]:
+    """A chat template may pass over a role that it does not know, and say nothing."""
+    if isinstance(message, dict):
+        plain = {column_name(name): value for name, value in message.items()}
+        if (role := column_name(str(plain.get("role")))) in _ROLES:
+            return plain | {"role": role}
+    raise ValueError(f"each message needs one of the roles {', '.join(_ROLES)}")

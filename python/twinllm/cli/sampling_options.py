@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 # The type of each, and its help.
-_FLAGS: dict[str, tuple[Any, str]] = {
+FLAGS: dict[str, tuple[Any, str]] = {
     "max_tokens": (int, "The most tokens to generate."),
     "min_tokens": (int, "Do not stop before this many."),
     "temperature": (float, "0 is greedy."),
@@ -28,7 +28,7 @@ def with_sampling_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**values: Any) -> None:
-        flags = {name: values.pop(name) for name in _FLAGS}
+        flags = {name: values.pop(name) for name in FLAGS}
         given = {name: value for name, value in flags.items() if value is not None}
         command(**values, sampling_options=given)
 
@@ -41,7 +41,7 @@ def with_sampling_options(command: Callable[..., None]) -> Callable[..., None]:
             default=None,
             annotation=Annotated[kind | None, typer.Option(help=text, rich_help_panel="Sampling")],
         )
-        for name, (kind, text) in _FLAGS.items()
+        for name, (kind, text) in FLAGS.items()
     )
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return run

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -161,8 +161,9 @@ class Intake:
                 chat_template_kwargs=request.chat_template_kwargs,
             )
             return [encode(text)]
+        given: Sequence[str | list[int]] = request.prompt
         prompts = []
-        for index, prompt in enumerate(request.prompt):
+        for index, prompt in enumerate(given):
             with naming_prompt(index):
                 prompts.append(encode(prompt) if isinstance(prompt, str) else prompt)
         return prompts

@@ -23,6 +23,7 @@ Int32 = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 # Each list stops at its first error, which bounds the work that a long bad one makes.
 TokenIds = Annotated[list[StrictInt], Field(fail_fast=True)]
 Texts = Annotated[list[str], Field(fail_fast=True)]
+_Neutral = Mapping[str, tuple[object, ...]]
 
 
 def _text_as_list(value: object) -> object:
@@ -32,7 +33,7 @@ def _text_as_list(value: object) -> object:
 class _Object(BaseModel):
     """Null stands for a field's default. An unsupported field passes only at a neutral value."""
 
-    neutral: ClassVar[Mapping[str, tuple[object, ...]]] = {}
+    neutral: ClassVar[_Neutral] = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -52,7 +53,7 @@ class _Object(BaseModel):
 
 
 class StreamOptions(_Object):
-    neutral = {"include_obfuscation": (False,)}
+    neutral: ClassVar[_Neutral] = {"include_obfuscation": (False,)}
 
     include_usage: bool = False
     continuous_usage_stats: bool = False
@@ -61,7 +62,7 @@ class StreamOptions(_Object):
 class GenerationRequest(_Object):
     """What the two endpoints share."""
 
-    neutral = {
+    neutral: ClassVar[_Neutral] = {
         "best_of": (1,),
         "response_format": ({"type": "text"},),
         "use_beam_search": (False,),
@@ -133,7 +134,7 @@ _SAMPLING_FIELDS = GenerationRequest.model_fields.keys() & SamplingParams.__anno
 
 
 class CompletionRequest(GenerationRequest):
-    neutral = {**GenerationRequest.neutral, "suffix": ("",)}
+    neutral: ClassVar[_Neutral] = {**GenerationRequest.neutral, "suffix": ("",)}
 
     prompt: Texts | Annotated[list[TokenIds], Field(fail_fast=True)]
     echo: bool = False
@@ -194,7 +195,7 @@ def _text_as_parts(content: object) -> object:
 
 
 class ChatMessage(_Object):
-    neutral = {"tool_calls": ([],), "annotations": ([],)}
+    neutral: ClassVar[_Neutral] = {"tool_calls": ([],), "annotations": ([],)}
 
     role: Literal["system", "developer", "user", "assistant"]
     content: Annotated[list[TextPart], Field(fail_fast=True), BeforeValidator(_text_as_parts)]
@@ -208,7 +209,7 @@ class ChatMessage(_Object):
 
 
 class ChatRequest(GenerationRequest):
-    neutral = {
+    neutral: ClassVar[_Neutral] = {
         **GenerationRequest.neutral,
         "tools": ([],),
         "functions": ([],),
