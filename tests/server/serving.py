@@ -102,12 +102,14 @@ def reply_of(connection):
 
 
 @contextmanager
-def serving(llm, **settings):
+def serving(llm, shutdown_seconds=10, **settings):
     application = create_app(llm, ServerSettings(served_model_names=["tiny", "a/b"], **settings))
     with bind("127.0.0.1", 0) as listener:
         # So that a client that does not read soon makes the server wait.
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
-        server = HttpServer(application, listener, log_config=None, timeout_graceful_shutdown=10)
+        server = HttpServer(
+            application, listener, log_config=None, timeout_graceful_shutdown=shutdown_seconds
+        )
         with server.running() as url:
             yield Server(url)
 

@@ -209,6 +209,15 @@ def test_long_prompts_being_tokenized_hold_up_nobody(server, llm, monkeypatch):
     assert {future.result().status for future in long} == {200}
 
 
+def test_requests_that_outlast_a_shutdown_are_told_so(llm, caplog):
+    with held(llm), serving(llm, shutdown_seconds=0) as server:
+        whole, streamed = (server.send(COMPLETIONS, LONG | {"stream": on}) for on in (False, True))
+        wait_until(lambda: llm.num_unfinished_requests == 3)
+    assert "shutting down" in reply_of(whole).error["message"]
+    assert "shutting down" in events_of(reply_of(streamed).text)[-1]["error"]["message"]
+    assert not any(record.exc_info for record in caplog.records)
+
+
 def test_a_failed_step_reaches_every_client_and_health(served_folder, device, monkeypatch):
     both_wait = threading.Event()
 

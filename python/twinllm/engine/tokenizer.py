@@ -104,8 +104,7 @@ class Tokenizer:
     def token_bytes(self, token: int, skip_special_tokens: bool) -> bytes:
         """What the token adds to a text's UTF-8, which may be a part of a character."""
         text = self.decode([token], mid_text=True, skip_special_tokens=skip_special_tokens)
-        if "\N{REPLACEMENT CHARACTER}" in text:
-            piece = self.backend.id_to_token(token)
+        if "\N{REPLACEMENT CHARACTER}" in text and (piece := self.backend.id_to_token(token)):
             if token in self.byte_fallback_ids:
                 return bytes.fromhex(piece[3:5])
             if _BYTE_LEVEL.keys() >= set(piece):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from starlette.responses import Response
@@ -17,6 +18,7 @@ _EVENT_HEADERS = (
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),  # Or nginx holds the events back.
 )
+_LAST_WORD_SECONDS = 1  # For an error to reach a client that may not be reading.
 
 
 class GenerationResponse(Response):
@@ -47,9 +49,23 @@ class GenerationResponse(Response):
                 await self._send_events(send)
             else:
                 await (await self._whole())(scope, receive, send)
+        except RuntimeError as error:
+            await self._fail(str(error), scope, receive, send)
+        except asyncio.CancelledError:  # uvicorn's way to end what outlasts a shutdown.
+            await self._fail("the server is shutting down", scope, receive, send)
         finally:
             watcher.cancel()
             self._stream.abort()
+
+    async def _fail(self, cause: str, scope: Scope, receive: Receive, send: Send) -> None:
+        error = ApiError(503, cause)
+        with suppress(TimeoutError, asyncio.CancelledError):
+            async with asyncio.timeout(_LAST_WORD_SECONDS):
+                if self._is_streamed:
+                    text = f"data: {error.to_json()}\n\n{DONE}"
+                    await send({"type": "http.response.body", "body": text.encode()})
+                else:
+                    await error.response()(scope, receive, send)
 
     async def _abort_on_disconnect(self, receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":
@@ -59,28 +75,21 @@ class GenerationResponse(Response):
     async def _send_events(self, send: Send) -> None:
         reply, record = self._reply, self._record
         await send({"type": "http.response.start", "status": 200, "headers": _EVENT_HEADERS})
-        try:
-            async for output in self._stream:
-                record(output)
-                if reply.is_detailed and reply.is_slow(output):
-                    text = await asyncio.to_thread(reply.events, output)
-                else:
-                    text = reply.events(output)
-                await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
-            text = reply.last_events()
-        except RuntimeError as error:
-            text = f"data: {ApiError(503, str(error)).to_json()}\n\n{DONE}"
-        await send({"type": "http.response.body", "body": text.encode()})
+        async for output in self._stream:
+            record(output)
+            if reply.is_detailed and reply.is_slow(output):
+                text = await asyncio.to_thread(reply.events, output)
+            else:
+                text = reply.events(output)
+            await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
+        await send({"type": "http.response.body", "body": reply.last_events().encode()})
 
     async def _whole(self) -> Response:
         gathered: dict[int, RequestOutput] = {}
-        try:
-            async for output in self._stream:
-                self._record(output)
-                if (earlier := gathered.setdefault(output.prompt_index, output)) is not output:
-                    earlier.add(output)
-        except RuntimeError as error:
-            return ApiError(503, str(error)).response()
+        async for output in self._stream:
+            self._record(output)
+            if (earlier := gathered.setdefault(output.prompt_index, output)) is not output:
+                earlier.add(output)
         outputs = [gathered[index] for index in sorted(gathered)]
         if self._reply.is_detailed:
             text = await asyncio.to_thread(self._reply.whole, outputs)
