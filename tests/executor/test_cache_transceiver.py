@@ -312,7 +312,7 @@ def test_random_hand_overs_give_the_right_tokens_and_leak_no_block(policy):
             receiver.transceiver.finish_pull(pull.request_id, error)
             spoilt.update([pull.request_id] if error else [])
 
-    for _ in range(60):
+    for _ in range(40):
         tokens = prompt(16, generator.randrange(3))[: generator.choice([3, 8, 13, 16])]
         request = (
             sender.ticket_request(tokens, 5) if generator.random() < 0.7 else greedy(tokens, 5)

@@ -89,6 +89,25 @@ def test_a_void_ticket_fails_its_own_request_only(start, direct):
     ]
 
 
+def test_a_transfer_that_breaks_halfway_fails_its_request_and_caches_nothing(start, monkeypatch):
+    sender, receiver = start("prefill"), start("decode", direct=False)
+    gather, chunks = gloo_link.GlooLink.gather, []
+
+    def gather_and_lose_the_hold(link, chunk):
+        chunks.append(chunk)
+        if len(chunks) == 2:
+            sender.transceiver.release(request.context_phase_params.ticket)
+        return gather(link, chunk)
+
+    monkeypatch.setattr(gloo_link, "_STAGING_BYTES", 1)
+    monkeypatch.setattr(gloo_link.GlooLink, "gather", gather_and_lose_the_hold)
+    request = sender.ticket_request(prompt(20))
+    assert sender.transport.address in receiver.complete(request).error_msg
+    assert receiver.pool.flatten(1).isfinite().all(1).sum() == 1
+    again = receiver.complete(sender.ticket_request(prompt(20)))
+    assert (again.num_cached_tokens, again.output_token_ids) == (0, [reference(prompt(20), 6)])
+
+
 def test_a_sender_that_is_replaced_on_its_port_is_read_anew(start):
     sender, receiver = start("prefill"), start("decode")
     assert receiver.complete(sender.ticket_request(prompt(9))).error_msg is None

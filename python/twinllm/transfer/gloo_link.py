@@ -17,6 +17,15 @@ _PASSWORD_BYTES = 16
 _MAX_KEYS = 16
 
 
+def _wait(work: dist.Work) -> None:
+    try:
+        work.wait()
+    except RuntimeError as error:
+        # gloo puts its source file before the cause, and advice for training jobs after it.
+        cause = str(error).split("] ", 1)[-1].partition(". ")[0]
+        raise ConnectionError(f"gloo reports: {cause}") from None
+
+
 class _ChannelStore(dist.Store):
     """Tells gloo's addresses to the peer on the channel, and to nobody else."""
 
@@ -77,10 +86,10 @@ class GlooLink:
         return self._staging[: len(chunk)]
 
     def send(self, data: torch.Tensor) -> None:
-        self._group.send([data], self._peer, 0).wait()
+        _wait(self._group.send([data], self._peer, 0))
 
     def receive(self, chunk: Sequence[int]) -> None:
-        self._group.recv([self._staging[: len(chunk)]], self._peer, 0).wait()
+        _wait(self._group.recv([self._staging[: len(chunk)]], self._peer, 0))
         self._buffers.copy_blocks(self._pinned, list(range(len(chunk))), self._pool, chunk)
         self._buffers.stream.synchronize()
 
@@ -92,6 +101,6 @@ class GlooLink:
         heard = torch.empty(_PASSWORD_BYTES, dtype=torch.uint8)
         arrival = self._group.recv([heard], self._peer, 0)
         self.send(torch.frombuffer(bytearray(theirs), dtype=torch.uint8))
-        arrival.wait()
+        _wait(arrival)
         if not secrets.compare_digest(bytes(heard.tolist()), ours):
             raise ConnectionError("someone else answered on gloo's connection")
