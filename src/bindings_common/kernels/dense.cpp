@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "bindings_common/api.h"
+#include "bindings_common/kernels/long_products.h"
 #include "kernels/activation.h"
 #include "kernels/embedding.h"
 #include "kernels/linear.h"
@@ -12,19 +13,10 @@ namespace {
 
 using OptionalTensor = std::optional<TensorView>;
 
-/// A CPU product of more terms than this takes milliseconds, which is worth giving up the GIL for:
-/// getting it back can take as long.
-constexpr double kLongProduct = 5e8;
-
 void run_linear(const kernels::LinearArgs& args) {
   const double terms =
       static_cast<double>(args.x.shape[0]) * static_cast<double>(args.weight.numel());
-  if (args.x.device.is_cuda() || terms < kLongProduct) {
-    kernels::linear(args);
-    return;
-  }
-  const GilRelease unlocked;
-  kernels::linear(args);
+  run_product(args.x.device, terms, [&] { kernels::linear(args); });
 }
 
 void bind(Module& m) {

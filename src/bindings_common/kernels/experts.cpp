@@ -4,14 +4,21 @@
 #include <optional>
 
 #include "bindings_common/api.h"
+#include "bindings_common/kernels/long_products.h"
 
 namespace twinllm::bindings {
 namespace {
 
 using OptionalTensor = std::optional<TensorView>;
 
+// Another thread may end the plan's step meanwhile. Its memory lives on, and indexes nothing here.
+void run_experts(const kernels::ExpertsArgs& args) {
+  const double terms = static_cast<double>(args.x.numel()) * args.top_k * 3 *
+                       static_cast<double>(args.down.shape[2]);
+  run_product(args.x.device, terms, [&] { kernels::experts(args); });
+}
+
 void bind(Module& m) {
-  // Keeps the GIL, so that no other thread can end a step while its plan is being read.
   m.function(
       "experts",
       [](const TensorView& out, const TensorView& x, const TensorView& logits,
@@ -19,19 +26,19 @@ void bind(Module& m) {
          int32_t top_k, bool renormalize, std::optional<float> norm_eps, bool accumulate,
          const OptionalTensor& shares, const OptionalTensor& counts,
          const std::optional<std::shared_ptr<AttentionPlan>>& plan) {
-        kernels::experts({.out = out,
-                          .x = x,
-                          .logits = logits,
-                          .gate_up = gate_up,
-                          .down = down,
-                          .workspace = workspace,
-                          .top_k = top_k,
-                          .renormalize = renormalize,
-                          .norm_eps = norm_eps,
-                          .accumulate = accumulate,
-                          .shares = shares,
-                          .counts = counts,
-                          .plan = plan ? plan->get() : nullptr});
+        run_experts({.out = out,
+                     .x = x,
+                     .logits = logits,
+                     .gate_up = gate_up,
+                     .down = down,
+                     .workspace = workspace,
+                     .top_k = top_k,
+                     .renormalize = renormalize,
+                     .norm_eps = norm_eps,
+                     .accumulate = accumulate,
+                     .shares = shares,
+                     .counts = counts,
+                     .plan = plan ? plan->get() : nullptr});
       },
       "Sends each row of x through the top_k gated experts with its highest logits, and sums their "
       "results with the softmax of the logits as weights, scaled to a sum of 1 if renormalize. "
