@@ -50,7 +50,7 @@ ROWS = [
 ]
 
 
-def check_linear(device, dtype, rows, n, k, fusions, margin=8):
+def check_linear(device, dtype, rows, n, k, fusions, margin=8, every_tiling=False):
     like = {"dtype": dtype, "device": device}
     gated, accumulate = "gated" in fusions, "accumulate" in fusions
     # Rows of different sizes show a norm that is taken from the wrong one.
@@ -66,11 +66,20 @@ def check_linear(device, dtype, rows, n, k, fusions, margin=8):
     expected = silu_times_up(expected) if gated else expected
     expected = expected + before if accumulate else expected
     print(f"{rows=} {n=} {k=} {fusions=}")
+    tilings = kernels.linear_tilings(weight, rows, gated, eps is not None) if every_tiling else []
     for _ in each_implementation(device):
-        out = framed(before, margin)
-        kernels.linear(out, x, weight, bias, eps, gated, accumulate)
-        assert_close(out, expected)
-        assert_frame_is_intact(out)
+        for tiling in [None, *tilings]:
+            print(tiling)
+            out = framed(before, margin)
+            kernels.linear(out, x, weight, bias, eps, gated, accumulate, tiling=tiling)
+            assert_close(out, expected)
+            assert_frame_is_intact(out)
+
+
+@pytest.mark.parametrize("rows", [3, 13, 59, 170, 250])
+def test_every_tiling(device, rows):
+    check_linear(device, torch.bfloat16, rows, 328, 1096, FUSIONS[-1], every_tiling=True)
+    check_linear(device, torch.float16, rows, 328, 1096, {"accumulate", "bias"}, every_tiling=True)
 
 
 @every_dtype

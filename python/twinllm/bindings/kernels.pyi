@@ -38,6 +38,59 @@ class AttentionPlan:
     def num_tokens(self) -> int:
         """The rows of qkv, padding included."""
 
+class LinearTiling:
+    """How linear divides a product among threads."""
+
+    def __init__(
+        self,
+        weight_rows: int = 0,
+        tokens: int = 0,
+        splits: int = 0,
+        stages: int = 0,
+    ) -> None: ...
+
+    def __eq__(self, other: object) -> bool:
+        """Compares every field."""
+
+    __hash__: typing.ClassVar[None]  # type: ignore[assignment]
+
+    def __reduce__(self) -> tuple[typing.Any, ...]:
+        """Serves pickle and copy."""
+
+    def __repr__(self) -> str:
+        """Shows every field."""
+
+    def __setstate__(self, state: tuple[typing.Any, ...]) -> None:
+        """Checks and restores a pickle."""
+
+    @property
+    def splits(self) -> int:
+        """Parts that each sum is split into."""
+
+    @splits.setter
+    def splits(self, value: int) -> None: ...
+
+    @property
+    def stages(self) -> int:
+        """Loads in flight for each part."""
+
+    @stages.setter
+    def stages(self, value: int) -> None: ...
+
+    @property
+    def tokens(self) -> int:
+        """Rows of x in a tile."""
+
+    @tokens.setter
+    def tokens(self, value: int) -> None: ...
+
+    @property
+    def weight_rows(self) -> int:
+        """Rows of the weight in a tile."""
+
+    @weight_rows.setter
+    def weight_rows(self, value: int) -> None: ...
+
 class SamplingPlan:
     """How each row of a batch of logits becomes a token. An executor's step has one. To make
     one, give logits of the right shape and device, and a config for each row; a row whose
@@ -155,14 +208,25 @@ def linear(
     gated: bool = False,
     accumulate: bool = False,
     prefetch: bool = False,
+    tiling: LinearTiling | None = None,
 ) -> None:
     """out = x @ weight.T + bias, summed in float32. norm_eps first divides each row of x by its
     root mean square; gated takes the product as a gate and an up and gives silu(gate) * up;
     accumulate adds to out. prefetch promises that no queued work writes weight, so that a GPU
-    may read it early."""
+    may read it early. tiling is one of linear_tilings, or None for the default."""
 
-def linear_row_limit(weight: twinllm.protocols.SupportsDLPack) -> int:
-    """The most rows for which linear is expected to beat torch's product with this weight."""
+def linear_row_limit(weight: twinllm.protocols.SupportsDLPack, normed: bool = False) -> int:
+    """The most rows for which linear is expected to beat torch's product with this weight, or,
+    with normed, for which its norm is expected to beat a separate one."""
+
+def linear_tilings(
+    weight: twinllm.protocols.SupportsDLPack,
+    rows: int,
+    gated: bool = False,
+    normed: bool = False,
+) -> list[LinearTiling]:
+    """The tilings worth trying for linear on contiguous tensors, the default first. Empty if
+    there is no choice."""
 
 def rms_norm(
     out: twinllm.protocols.SupportsDLPack,

@@ -17,6 +17,7 @@ class Linear:
         self._norm_eps: float | None = None
         self._unfolded_gain: torch.Tensor | None = None
         self._row_limit = kernels.linear_row_limit(weight)
+        self._norm_row_limit = kernels.linear_row_limit(weight, normed=True)
 
     def take_norm(self, gain: torch.Tensor, eps: float) -> None:
         """Makes the layer apply an RMS norm first. `gain` is float32."""
@@ -25,12 +26,13 @@ class Linear:
             self.weight.mul_(gain)
         else:
             self._unfolded_gain = gain.to(self.weight.dtype)
+            self._norm_row_limit = 0
 
     def __call__(self, out: torch.Tensor, x: torch.Tensor, *, accumulate: bool = False) -> None:
         """Writes the result to `out`, or adds it."""
         is_fused = x.shape[0] <= self._row_limit
         norm_eps = self._norm_eps
-        if norm_eps is not None and not (is_fused and self._unfolded_gain is None):
+        if norm_eps is not None and x.shape[0] > self._norm_row_limit:
             normed = torch.empty_like(x)
             kernels.rms_norm(normed, x, self._unfolded_gain, norm_eps)
             x, norm_eps = normed, None

@@ -20,6 +20,13 @@ void run_linear(const kernels::LinearArgs& args) {
 }
 
 void bind(Module& m) {
+  using kernels::LinearTiling;
+  ValueClass<LinearTiling>(m, "LinearTiling", "How linear divides a product among threads.")
+      .field("weight_rows", &LinearTiling::weight_rows, "Rows of the weight in a tile.")
+      .field("tokens", &LinearTiling::tokens, "Rows of x in a tile.")
+      .field("splits", &LinearTiling::splits, "Parts that each sum is split into.")
+      .field("stages", &LinearTiling::stages, "Loads in flight for each part.");
+
   m.function("embedding",
              [](const TensorView& out, const TensorView& table, const TensorView& ids) {
                kernels::embedding({.out = out, .table = table, .ids = ids});
@@ -45,7 +52,7 @@ void bind(Module& m) {
       "linear",
       [](const TensorView& out, const TensorView& x, const TensorView& weight,
          const OptionalTensor& bias, std::optional<float> norm_eps, bool gated, bool accumulate,
-         bool prefetch) {
+         bool prefetch, const std::optional<kernels::LinearTiling>& tiling) {
         run_linear({.out = out,
                     .x = x,
                     .weight = weight,
@@ -53,17 +60,27 @@ void bind(Module& m) {
                     .norm_eps = norm_eps,
                     .gated = gated,
                     .accumulate = accumulate,
-                    .prefetch = prefetch});
+                    .prefetch = prefetch,
+                    .tiling = tiling.value_or(kernels::LinearTiling{})});
       },
       "out = x @ weight.T + bias, summed in float32. norm_eps first divides each row of x by its "
       "root mean square; gated takes the product as a gate and an up and gives silu(gate) * up; "
       "accumulate adds to out. prefetch promises that no queued work writes weight, so that a GPU "
-      "may read it early.",
+      "may read it early. tiling is one of linear_tilings, or None for the default.",
       {"out", "x", "weight", arg("bias", std::nullopt), arg("norm_eps", std::nullopt),
-       arg("gated", false), arg("accumulate", false), arg("prefetch", false)});
+       arg("gated", false), arg("accumulate", false), arg("prefetch", false),
+       arg("tiling", std::nullopt)});
   m.function("linear_row_limit", &kernels::linear_row_limit,
-             "The most rows for which linear is expected to beat torch's product with this weight.",
-             {"weight"});
+             "The most rows for which linear is expected to beat torch's product with this weight, "
+             "or, with normed, for which its norm is expected to beat a separate one.",
+             {"weight", arg("normed", false)});
+  m.function("linear_tilings",
+             [](const TensorView& weight, int64_t rows, bool gated, bool normed) {
+               return kernels::linear_tilings({weight, rows, gated, normed});
+             },
+             "The tilings worth trying for linear on contiguous tensors, the default first. "
+             "Empty if there is no choice.",
+             {"weight", "rows", arg("gated", false), arg("normed", false)});
 }
 
 const Registration kRegistration("kernels", bind);

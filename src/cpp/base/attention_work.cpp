@@ -27,8 +27,9 @@ int32_t tile_tokens(const AttentionShape& shape) {
 
 // How many rows, and how many tiles, fill the GPU. Splitting adds fewer pieces than that.
 int32_t rows_to_fill(const AttentionShape& shape, int32_t cluster) {
-  return std::max(
-      1, shape.num_multiprocessors * kRowBlocksPerMultiprocessor / (shape.num_kv_heads * cluster));
+  // A cluster lies within one group of multiprocessors, so large ones leave some unused.
+  const int32_t usable = shape.num_multiprocessors * (cluster <= 2 ? 8 : 7) / 8;
+  return std::max(1, usable * kRowBlocksPerMultiprocessor / (shape.num_kv_heads * cluster));
 }
 
 int32_t tiles_to_fill(const AttentionShape& shape) {

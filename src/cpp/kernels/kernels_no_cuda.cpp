@@ -37,12 +37,16 @@ void linear(const LinearArgs& /*args*/) {
   refuse("linear");
 }
 
-int64_t linear_row_limit(const TensorView& /*weight*/) {
+int64_t linear_row_limit(const TensorView& /*weight*/, bool /*normed*/) {
   refuse("linear_row_limit");
 }
 
 void experts(const ExpertsArgs& /*args*/) {
   refuse("experts");
+}
+
+std::vector<LinearTiling> linear_tilings(const LinearShape& /*shape*/) {
+  refuse("linear_tilings");
 }
 
 void rope_kv_write(const RopeArgs& /*args*/, const AttentionPlan& /*plan*/) {

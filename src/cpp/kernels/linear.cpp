@@ -38,9 +38,17 @@ void linear(const LinearArgs& args) {
   }
 }
 
-int64_t linear_row_limit(const TensorView& weight) {
+int64_t linear_row_limit(const TensorView& weight, bool normed) {
   check_weight("linear_row_limit", weight);
-  return weight.device.is_cuda() ? cuda::linear_row_limit(weight) : cpu::linear_row_limit(weight);
+  return weight.device.is_cuda() ? cuda::linear_row_limit(weight, normed)
+                                 : cpu::linear_row_limit(weight);
+}
+
+std::vector<LinearTiling> linear_tilings(const LinearShape& shape) {
+  check_weight("linear_tilings", shape.weight);
+  require(shape.rows > 0 && shape.rows <= INT32_MAX,
+          "linear_tilings: rows must be from 1 to 2**31 - 1, got ", shape.rows);
+  return shape.weight.device.is_cuda() ? cuda::linear_tilings(shape) : std::vector<LinearTiling>{};
 }
 
 }  // namespace twinllm::kernels

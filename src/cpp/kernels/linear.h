@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "base/tensor_view.h"
 
@@ -8,12 +9,12 @@ namespace twinllm::kernels {
 
 /// How a GPU divides a product among its threads. All zeros leave the choice to the kernel.
 struct LinearTiling {
-  /// Rows of `weight` for each thread block: 8, 16 or 32, and on Hopper 64, 128, 192 or 256.
+  /// Rows of `weight` for each thread block: 8, 16, 32 or 48, and on Hopper 64, 128, 192 or 256.
   int32_t weight_rows = 0;
-  /// Rows of `x` for each thread block: 8 or 16 with up to 32 weight rows, otherwise 16, 32, 64,
-  /// 96, 128, 192 or 256.
+  /// Rows of `x` for each thread block: 16 with up to 48 weight rows, otherwise 16, 32, 64,
+  /// and without a norm 96, 128, 160, 192 or 256.
   int32_t tokens = 0;
-  /// Parts that the sum is split into: warps with up to 32 weight rows, otherwise thread blocks.
+  /// Parts that the sum is split into: warps with up to 48 weight rows, otherwise thread blocks.
   int32_t splits = 0;
   /// Loads in flight for each part.
   int32_t stages = 0;
@@ -40,9 +41,20 @@ struct LinearArgs {
   LinearTiling tiling;
 };
 
+/// What the choice of a tiling depends on.
+struct LinearShape {
+  TensorView weight;
+  int64_t rows = 0;
+  bool gated = false;
+  bool normed = false;
+};
+
 void linear(const LinearArgs& args);
-/// The most rows for which `linear` is expected to beat torch's product with this weight.
-int64_t linear_row_limit(const TensorView& weight);
+/// The most rows for which `linear` is expected to beat torch's product with this weight, or, with
+/// `normed`, for which its norm is expected to beat a separate one.
+int64_t linear_row_limit(const TensorView& weight, bool normed);
+/// The tilings worth trying for contiguous tensors, the default first. Empty if there is no choice.
+std::vector<LinearTiling> linear_tilings(const LinearShape& shape);
 
 namespace cpu {
 void linear(const LinearArgs& args);
@@ -50,7 +62,8 @@ int64_t linear_row_limit(const TensorView& weight);
 }  // namespace cpu
 namespace cuda {
 void linear(const LinearArgs& args);
-int64_t linear_row_limit(const TensorView& weight);
+int64_t linear_row_limit(const TensorView& weight, bool normed);
+std::vector<LinearTiling> linear_tilings(const LinearShape& shape);
 }  // namespace cuda
 
 }  // namespace twinllm::kernels

@@ -54,15 +54,22 @@ bool is_streamable(const TensorView& matrix) {
   return has_aligned_rows(matrix) && matrix.shape[1] > 0 && matrix.strides[0] >= matrix.shape[1];
 }
 
+bool has_tilings(const TensorView& weight) {
+  return weight.dtype != DataType::kFloat && is_streamable(weight);
+}
+
 void linear_slice(const LinearArgs& args) {
   const bool aligned = is_streamable(args.x) && is_streamable(args.weight);
-  const bool tiled = aligned && args.out.dtype != DataType::kFloat;
+  const bool tiled = aligned && has_tilings(args.weight);
   if (tiled || args.tiling != LinearTiling{}) {
-    const LinearTiling tiling = args.tiling != LinearTiling{} ? args.tiling : choose_tiling(args);
-    require(tiled && (try_linear_few_rows(args, tiling) || try_linear_hopper(args, tiling)),
-            "linear: this GPU has no kernel for ", args.weight,
+    const TilingChoice choice({args.weight, args.x.shape[0], args.gated, args.norm_eps.has_value()},
+                              has_aligned_rows(args.out));
+    const LinearTiling tiling = args.tiling != LinearTiling{} ? args.tiling : choice.best();
+    const size_t shared_bytes = tiled ? choice.shared_bytes(tiling) : 0;
+    require(shared_bytes > 0, "linear: this GPU has no kernel for ", args.weight,
             " with weight_rows=", tiling.weight_rows, ", tokens=", tiling.tokens,
             ", splits=", tiling.splits, " and stages=", tiling.stages);
+    (is_hopper(tiling) ? linear_hopper : linear_few_rows)(args, tiling, shared_bytes);
     return;
   }
   dispatch_width(args.out.dtype, aligned, [&]<typename T, int kWidth>() {
@@ -90,11 +97,14 @@ void linear(const LinearArgs& args) {
   }
 }
 
-int64_t linear_row_limit(const TensorView& weight) {
-  if (weight.dtype == DataType::kFloat || !is_streamable(weight)) {
-    return kTokens;
-  }
-  return gpu_facts(weight.device).has_wgmma ? 256 : 16;
+int64_t linear_row_limit(const TensorView& weight, bool normed) {
+  return has_tilings(weight) ? tiled_row_limit(weight, normed) : kTokens;
+}
+
+std::vector<LinearTiling> linear_tilings(const LinearShape& shape) {
+  const bool has_aligned_output = shape.weight.shape[0] % (shape.gated ? 16 : 8) == 0;
+  return has_tilings(shape.weight) ? TilingChoice(shape, has_aligned_output).all()
+                                   : std::vector<LinearTiling>{};
 }
 
 }  // namespace twinllm::kernels::cuda

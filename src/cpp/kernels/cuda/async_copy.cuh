@@ -59,15 +59,14 @@ __device__ __forceinline__ void commit_copies() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
-inline constexpr int kMaxPendingGroups = 7;
-
-/// Waits until at most the `pending` latest groups are unfinished.
-template <int kTried = 0>
+/// Waits until at most the `pending` latest groups are unfinished, which is up to `kMost`.
+template <int kMost = 7>
 __device__ __forceinline__ void wait_for_copies(int pending) {
-  if (kTried == kMaxPendingGroups || pending == kTried) {
-    asm volatile("cp.async.wait_group %0;" ::"n"(kTried) : "memory");
-  } else if constexpr (kTried < kMaxPendingGroups) {
-    wait_for_copies<kTried + 1>(pending);
+  asm volatile("cp.async.wait_group %0;" ::"n"(kMost) : "memory");
+  if constexpr (kMost > 0) {
+    if (pending < kMost) {
+      wait_for_copies<kMost - 1>(pending);
+    }
   }
 }
 

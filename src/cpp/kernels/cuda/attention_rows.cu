@@ -14,6 +14,7 @@ namespace {
 
 constexpr int kWarps = 4;
 constexpr int kKeys = 16;
+constexpr int kMaxStages = 6;
 
 template <typename T, int kHeadSize>
 struct Layout {
@@ -34,6 +35,13 @@ struct Layout {
   /// Follows the warps' rings. The new token's queries, then its key and its value.
   struct alignas(16) NewToken {
     T heads[kRowHeads + 2][kHeadSize + 8];
+  };
+
+  /// Follows the new token. The blocks of a cluster take the heads in turn, and each gets the
+  /// others' states for its own.
+  struct Inbox {
+    States states;
+    Barrier filled;
   };
 };
 
@@ -120,7 +128,7 @@ struct WarpSoftmax {
 
 struct RowLaunch {
   const RowWork* rows;
-  int cluster;
+  int cluster;  // A power of two.
   int stages;
   int passes;  // Over a group of more than `kRowHeads` heads.
 };
@@ -148,6 +156,7 @@ struct RowBlock {
   char* ring = shared + warp * ring_bytes;
   typename L::NewToken& token =
       *reinterpret_cast<typename L::NewToken*>(shared + kWarps * ring_bytes);
+  typename L::Inbox& inbox = *reinterpret_cast<typename L::Inbox*>(&token + 1);
 
   int first_key = max(work.kv_begin, p.window_begin(work.whole.position)) +
                   (warp * config.cluster + rank) * kKeys;
@@ -189,7 +198,9 @@ struct RowBlock {
       const HeadRotation<T, true> rotation(p.heads, head, work.whole.position, kLanes);
       const int kv_index = p.kv_indices[work.whole.token];
       T* cached = p.heads.cached_at_index(kv_index, plane);
-      wait_for_previous_kernel();
+      if (p.prefetch) {
+        wait_for_previous_kernel();
+      }
       const auto rotated = rotation.apply(source);
       if (slot < kRowHeads + 2) {
         rotation.write(token.heads[slot], rotated);
@@ -231,7 +242,7 @@ struct RowBlock {
       const int ahead = key + config.stages * key_step;
       const int next_block = block_for(ahead + key_step);
       char* stage = ring + cursor.stage * L::kStageBytes;
-      wait_for_copies(config.stages - 1);
+      wait_for_copies<kMaxStages - 1>(config.stages - 1);
       __syncwarp();
       if (kAlone && cached_end < work.kv_end && cached_end < key + kKeys) {
         insert_new_token(stage, cached_end - key);
@@ -245,36 +256,63 @@ struct RowBlock {
     __syncthreads();
   }
 
+#if __CUDA_ARCH__ >= 900
+  __device__ void open_inbox() const {
+    if (threadIdx.x == 0) {
+      const int own_heads = ceil_div(num_heads - rank, config.cluster);
+      inbox.filled.init(1);
+      arrive_expecting(inbox.filled, own_heads * config.cluster * (kHeadSize + 1) * 4);
+      publish_barriers();
+    }
+    arrive_at_cluster();
+  }
+
+  __device__ void send_state(const SoftmaxState& state, int head, int dimension) const {
+    const int owner = head & (config.cluster - 1);
+    const int slot = head - owner + rank;
+    auto* mean = reinterpret_cast<float4*>(&inbox.states.means[slot][dimension]);
+    send(&state.mean[0], mean, inbox.filled, owner);
+    send(&state.mean[4], mean + 1, inbox.filled, owner);
+    if (dimension == 0) {
+      send(state.log_sum, &inbox.states.log_sums[slot], inbox.filled, owner);
+    }
+  }
+#endif
+
   // From warps to the block, to the cluster, to the token.
-  __device__ void merge() const {
+  __device__ void run() const {
     const int head = threadIdx.x / L::kPieces;
     const int dimension = threadIdx.x % L::kPieces * SoftmaxState::kWidth;
-    const bool active = head < num_heads;
+    const bool is_owner = head < num_heads && (head & (config.cluster - 1)) == rank;
+#if __CUDA_ARCH__ >= 900
+    if (config.cluster > 1) {
+      open_inbox();
+    }
+#endif
+    attend();
     SoftmaxState state;
-    if (active) {
+    if (head < num_heads) {
       state = merge_states<kWarps>(kWarps, [&](int other) {
         return reinterpret_cast<const States*>(shared + other * ring_bytes)->at(head, dimension);
       });
     }
+#if __CUDA_ARCH__ >= 900
     if (config.cluster > 1) {
-      States* own = reinterpret_cast<States*>(shared) + 1;
-      if (active) {
-        store(&own->means[head][dimension], state.mean);
-        if (dimension == 0) {
-          own->log_sums[head] = state.log_sum;
-        }
+      wait_for_cluster();
+      if (head < num_heads) {
+        send_state(state, head, dimension);
       }
-      sync_cluster(config.cluster);
-      if (active && rank == 0) {
+      if (is_owner) {
+        inbox.filled.wait(0);
         state = merge_states<8>(config.cluster, [&](int other) {
-          return in_block(own, other, config.cluster)->at(head, dimension);
+          return inbox.states.at(head - rank + other, dimension);
         });
       }
     }
-    if (rank == 0) {
-      deliver(state, active, first_head + head, dimension);
+#endif
+    if (rank < num_heads) {
+      deliver(state, is_owner, first_head + head, dimension);
     }
-    leave_cluster(config.cluster);
   }
 
   __device__ void deliver(const SoftmaxState& state, bool active, int head, int dimension) const {
@@ -297,7 +335,7 @@ struct RowBlock {
       if (threadIdx.x == 0) {
         // Wraps to zero for the next layer.
         const unsigned others = work.whole.num_states - 1;
-        auto* counter = p.counters + p.slot(work.whole.first_state, first_head);
+        auto* counter = p.counters + p.slot(work.whole.first_state, first_head + rank);
         __threadfence();
         last = atomicInc(reinterpret_cast<unsigned*>(counter), others) == others;
         __threadfence();
@@ -322,8 +360,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 4)
   const RowWork work = config.rows[min(row, num_rows - 1)];
   if (row < num_rows && work.whole.token >= 0) {
     const RowBlock<T, kHeadSize, kAlone> block{p, config, work, shared};
-    block.attend();
-    block.merge();
+    block.run();
   }
   if (row == 0 && blockIdx.x == 0) {
     wait_for_previous_kernel();
@@ -338,14 +375,19 @@ void attend_rows(const AttentionArgs& args, const AttentionPlan& plan) {
     using L = Layout<T, kHeadSize>;
     const Attention<T> p(args, plan);
     const bool has_clusters = gpu_facts(args.out.device).code_arch >= 90;
-    int stages = 256 / kHeadSize;
+    // A ring so deep that two blocks fill a multiprocessor spreads them evenly. The rows beside
+    // tiles are short, and gain more from a third block.
+    const bool is_deep =
+        plan.bucket.decode_only && gpu_facts(args.out.device).shared_bytes > 200 << 10;
+    const int stages = (is_deep ? 3 : 2) * 128 / kHeadSize;
     const RowLaunch config{plan.rows, has_clusters ? plan.row_cluster : 1, stages,
                            ceil_div(p.group, kRowHeads)};
-    static_assert(2 * sizeof(typename L::States) <= 2 * L::kStageBytes);
+    static_assert(sizeof(typename L::States) <= L::kStageBytes);
     const dim3 grid(config.cluster * config.passes * plan.shape.num_kv_heads,
                     std::min(plan.num_rows, kMaxGridRows), ceil_div(plan.num_rows, kMaxGridRows));
-    const size_t shared_bytes =
-        kWarps * config.stages * L::kStageBytes + sizeof(typename L::NewToken);
+    const size_t shared_bytes = kWarps * config.stages * L::kStageBytes +
+                                sizeof(typename L::NewToken) +
+                                (config.cluster > 1 ? sizeof(typename L::Inbox) : 0);
     launch(plan.bucket.decode_only ? attend_rows_kernel<T, kHeadSize, true>
                                    : attend_rows_kernel<T, kHeadSize, false>,
            {grid, kWarps * kWarpSize, shared_bytes, static_cast<unsigned>(config.cluster)},

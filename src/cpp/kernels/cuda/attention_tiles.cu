@@ -13,6 +13,8 @@ namespace {
 constexpr int kWorkers = kTileRows / kWarpgroupRows * kWarpgroupSize;
 constexpr int kKeys = kTileSteps.keys;
 constexpr int kStages = kTileSteps.stages;
+// With the usual block sizes, this many keys from a multiple of it lie side by side.
+constexpr int kRun = 8;
 
 struct Channel {
   Barrier full;
@@ -43,7 +45,7 @@ struct TileLaunch {
 struct Job {
   TileWork tile;
   int kv_head;
-  int kv_begin;  // After the window.
+  int kv_begin;  // After the window, to the nearest run.
   int steps;     // At least one, so that every job passes every barrier.
 };
 
@@ -62,7 +64,7 @@ __device__ __forceinline__ void for_each_job(const Attention<T>& p, const TileLa
   for (int round = 0; next.num_members > 0; ++round) {
     const TileWork tile = next;
     next = tile_in(round + 1);
-    const int begin = max(tile.kv_begin, p.window_begin(tile.min_position));
+    const int begin = max(tile.kv_begin, p.window_begin(tile.min_position) & -kRun);
     function(Job{tile, static_cast<int>(index_in(round) % p.heads.num_kv_heads), begin,
                  max(1, (tile.kv_end - begin + kKeys - 1) / kKeys)});
   }
@@ -90,12 +92,42 @@ struct Gatherer {
     const int lane = threadIdx.x % kWarpSize;
     const int first_row = threadIdx.x % kWarpgroupSize / kWarpSize * (kRows / 4);
     channel.empty.wait(parity ^ 1);
-#pragma unroll 4
-    for (int i = lane / kPieces; i < kRows / 4; i += kWarpSize / kPieces) {
+#pragma unroll 8
+    for (int first = 0; first < kRows / 4; first += kWarpSize / kPieces) {
+      const int i = first + lane / kPieces;
       copy_async(shared_address(tile) + swizzled(kRows, first_row + i, lane % kPieces),
                  pointer_of_lane(own, i) + lane % kPieces * 8, first_row + i < num_rows);
     }
     channel.full.arrive_after_copies();
+  }
+
+  // As `gather` for a whole step's keys and values, with one address for each run.
+  __device__ void gather_runs(const T* own) const {
+    constexpr int kRuns = kKeys / 4 / kRun;
+    constexpr int kAtOnce = kWarpSize / kPieces;
+    const int lane = threadIdx.x % kWarpSize;
+    const int first_row = threadIdx.x % kWarpgroupSize / kWarpSize * (kKeys / 4) + lane / kPieces;
+    std::array<const T*, kRuns> runs;
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      runs[run] = pointer_of_lane(own, run * kRun) + lane * 8;
+    }
+    const auto copy = [&](T* tile, Channel& channel, int64_t offset) {
+      channel.empty.wait(cursor.parity ^ 1);
+#pragma unroll
+      for (int row = 0; row < kRun; row += kAtOnce) {
+        const uint32_t target =
+            shared_address(tile) + swizzled(kKeys, first_row + row, lane % kPieces);
+#pragma unroll
+        for (int run = 0; run < kRuns; ++run) {
+          copy_async(target + swizzled(kKeys, run * kRun, 0), runs[run] + offset + row * kHeadSize,
+                     true);
+        }
+      }
+      channel.full.arrive_after_copies();
+    };
+    copy(buffers.keys[cursor.stage], buffers.key_channels[cursor.stage], 0);
+    copy(buffers.values[cursor.stage], buffers.value_channels[cursor.stage], p.key_to_value());
   }
 
   __device__ void run(const Job& job) {
@@ -105,15 +137,20 @@ struct Gatherer {
     const auto position_in = [&](int step) {
       return min(job.kv_begin + step * kKeys + own_row<kKeys>(), tile.kv_end - 1);
     };
+    const bool has_runs = (p.heads.block_size | job.kv_begin) % kRun == 0;
     int block = p.block_of(tile.first_block, position_in(0));
     for (int step = 0; step < job.steps; ++step, cursor.advance(kStages)) {
       const T* key = p.key(block, job.kv_head, position_in(step));
       block = p.block_of(tile.first_block, position_in(step + 1));
       const int num_keys = tile.kv_end - job.kv_begin - step * kKeys;
-      gather<kKeys>(buffers.keys[cursor.stage], buffers.key_channels[cursor.stage], cursor.parity,
-                    key, num_keys);
-      gather<kKeys>(buffers.values[cursor.stage], buffers.value_channels[cursor.stage],
-                    cursor.parity, key + p.key_to_value(), num_keys);
+      if (has_runs && num_keys >= kKeys) {
+        gather_runs(key);
+      } else {
+        gather<kKeys>(buffers.keys[cursor.stage], buffers.key_channels[cursor.stage], cursor.parity,
+                      key, num_keys);
+        gather<kKeys>(buffers.values[cursor.stage], buffers.value_channels[cursor.stage],
+                      cursor.parity, key + p.key_to_value(), num_keys);
+      }
       // The queries' buffer is the last one that the job before gives back.
       if (step == 0) {
         gather<kTileRows>(buffers.queries, buffers.query_channel, query_cursor.parity,

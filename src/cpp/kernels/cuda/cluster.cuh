@@ -1,40 +1,65 @@
 #pragma once
 
-// Thread blocks that can read each other's shared memory. Before sm_90 a cluster is one block.
+// Thread blocks that can write to each other's shared memory, from sm_90 on.
 
-#include <cuda_runtime.h>
+#include "kernels/cuda/async_copy.cuh"
+#include "kernels/cuda/values.cuh"
 
 namespace twinllm::kernels::cuda {
 
-/// A barrier for all threads of a cluster of `size` blocks, which orders their shared memory.
-__device__ __forceinline__ void sync_cluster(int size) {
 #if __CUDA_ARCH__ >= 900
-  if (size > 1) {
-    asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
-    return;
-  }
-#endif
-  __syncthreads();
+
+/// Makes barriers that this thread has just set up known to the cluster and the copy engine.
+__device__ __forceinline__ void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-/// Keeps this block's shared memory alive until every block of the cluster has stopped reading.
-__device__ __forceinline__ void leave_cluster(int size) {
-#if __CUDA_ARCH__ >= 900
-  if (size > 1) {
-    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-  }
-#endif
+/// Arrives, and keeps the phase open until `bytes` more have been copied or sent.
+__device__ __forceinline__ void arrive_expecting(Barrier& barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)),
+               "r"(bytes)
+               : "memory");
 }
 
-/// The same place in the shared memory of block `rank`, in a cluster of `size` blocks.
-template <typename T>
-__device__ __forceinline__ const T* in_block(const T* shared, int rank, int size) {
-#if __CUDA_ARCH__ >= 900
-  if (size > 1) {
-    return static_cast<const T*>(__cluster_map_shared_rank(shared, rank));
-  }
-#endif
-  return shared;
+/// Says that this thread is ready to receive. Every thread of the cluster calls this once, and then
+/// `wait_for_cluster`. It orders no memory, which would take a microsecond.
+__device__ __forceinline__ void arrive_at_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
+
+__device__ __forceinline__ void wait_for_cluster() {
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+}
+
+/// The same place in the shared memory of block `rank`.
+__device__ __forceinline__ uint32_t address_in_block(const void* shared, int rank) {
+  uint32_t address;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;"
+      : "=r"(address)
+      : "r"(shared_address(shared)), "r"(rank));
+  return address;
+}
+
+/// Writes to `target` in block `rank`, and counts the bytes at `barrier` there. That block must not
+/// end before they have come.
+__device__ __forceinline__ void send(const float* values, float4* target, Barrier& barrier,
+                                     int rank) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+      " [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address_in_block(target, rank)),
+      "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]),
+      "r"(address_in_block(&barrier, rank))
+      : "memory");
+}
+
+__device__ __forceinline__ void send(float value, float* target, Barrier& barrier, int rank) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];" ::"r"(
+          address_in_block(target, rank)),
+      "f"(value), "r"(address_in_block(&barrier, rank))
+      : "memory");
+}
+
+#endif
 
 }  // namespace twinllm::kernels::cuda

@@ -60,12 +60,34 @@ __device__ __forceinline__ float activate(bool gated, float scale, float2 produc
   return gated ? silu(value) * fmaf(products.y, scale, biases.y) : value;
 }
 
+/// Keeps the compiler from putting off the work that gives these values. What a kernel does before
+/// it waits for the previous one is free, and every instruction after that is not. The wait must be
+/// under a condition, or the assembler lifts it above that work.
+template <typename... Values>
+__device__ __forceinline__ void settle(Values&... values) {
+  const auto one = []<typename Value>(Value& value) {
+    if constexpr (std::is_pointer_v<Value>) {
+      asm volatile("" : "+l"(value));
+      __builtin_assume(__isGlobal(value));
+    } else {
+      asm volatile("" : "+r"(value));
+    }
+  };
+  (one(values), ...);
+}
+
 /// The sum is taken in steps of this many elements.
 inline constexpr int kFewRowsStep = 128;
 inline constexpr int kHopperStep = 64;
+inline constexpr int kFewRowsTokens = 16;
+/// The most tokens in a tile of the Hopper kernel that can be normalized.
+inline constexpr int kHopperNormTokens = 64;
 
-/// Each returns false, having done nothing, if it has no kernel for this tiling on this GPU.
-bool try_linear_few_rows(const LinearArgs& args, const LinearTiling& tiling);
-bool try_linear_hopper(const LinearArgs& args, const LinearTiling& tiling);
+/// The shared memory that each of the two kernels takes with a tiling; 0 if it has no such tiling.
+int64_t few_rows_shared_bytes(const LinearShape& shape, const LinearTiling& tiling);
+int64_t hopper_shared_bytes(const LinearShape& shape, const LinearTiling& tiling);
+
+void linear_few_rows(const LinearArgs& args, const LinearTiling& tiling, size_t shared_bytes);
+void linear_hopper(const LinearArgs& args, const LinearTiling& tiling, size_t shared_bytes);
 
 }  // namespace twinllm::kernels::cuda

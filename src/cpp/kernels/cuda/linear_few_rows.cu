@@ -10,76 +10,100 @@
 namespace twinllm::kernels::cuda {
 namespace {
 
+constexpr int kTokens = kFewRowsTokens;
 constexpr int kMaxWarps = 16;
+constexpr int kMaxStages = 4;
 constexpr int kRowBytes = kFewRowsStep * 2;
-// A lane takes eight neighbouring elements at a time, from weights and tokens alike. That is not
-// the order in which the matrix instruction numbers them, which a sum does not mind.
-constexpr int kChunks = kFewRowsStep / 32;
 
-// Odd rows swap their 64-byte halves, so that two rows read together use all banks.
-__device__ int piece_offset(int row, int piece) {
-  return row * kRowBytes + (piece ^ (row & 1) * 4) * 16;
+// Where the 16-byte `piece` of `row` lies, so that a column spreads over all banks.
+__device__ int piece_offset(unsigned row, unsigned piece) {
+  return row * kRowBytes + (piece ^ row % 8) * 16;
 }
 
-template <int kTokens>
-using TokenChunks = std::array<std::array<uint4, kTokens / 8>, kChunks>;
+// From the address of a piece that is among the first `kPieces` of its row to a later one.
+template <int kPieces>
+__device__ uint32_t advanced(uint32_t address, int steps) {
+  return (address ^ steps * kPieces % 8 * 16) + steps * kPieces / 8 * 128;
+}
 
-template <typename T, int kRows, int kTokens>
+// A stage holds the weight rows and then the tokens. Tokens past the last repeat it.
+template <typename T, int kRows>
 struct WarpProduct {
+  int lane = threadIdx.x % kWarpSize;
+  int weight_offset = piece_offset(lane % 8, lane / 8);
+  int token_offset;
+  std::array<int, 2> gram_offsets;
   std::array<Floats<4>, kRows / 8> sums{};
-  std::array<Floats<4>, kTokens / 8> grams{};  // Their diagonals are the sums of squares.
+  std::array<Floats<4>, 2> grams{};  // Their diagonals are the sums of squares.
 
-  __device__ void add(const char* weights, const TokenChunks<kTokens>& x, bool norm) {
-    const int lane = threadIdx.x % kWarpSize;
+  __device__ explicit WarpProduct(int tokens) {
+    const auto offset = [&](int token, int piece) {
+      return piece_offset(kRows + min(token, tokens - 1), piece);
+    };
+    token_offset = offset(lane % 16, lane / 16);
+    gram_offsets = {offset(lane % 8, lane / 8), offset(8 + lane % 8, lane / 8)};
+    settle(weight_offset, token_offset, gram_offsets[0], gram_offsets[1]);
+  }
+
+  /// `kHalves` of the tokens have their squares summed.
+  template <int kHalves>
+  __device__ void add(uint32_t stage) {
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const uint4 top = x[chunk][0];
-      const uint4 bottom = kTokens > 8 ? x[chunk].back() : uint4{};
-      const auto multiply = [&](Floats<4>& sum, uint4 other) {
-        mma<T>(sum.data(), {top.x, bottom.x, top.y, bottom.y}, other.x, other.y);
-        mma<T>(sum.data(), {top.z, bottom.z, top.w, bottom.w}, other.z, other.w);
+    for (int chunk = 0; chunk < kFewRowsStep / 32; ++chunk) {
+      const Fragment first = load_fragment(advanced<2>(stage + token_offset, 2 * chunk));
+      const Fragment second = load_fragment(advanced<2>(stage + token_offset, 2 * chunk + 1));
+      const auto multiply = [&](Floats<4>& sum, uint32_t rows) {
+        const Fragment other = load_fragment(rows);
+        mma<T>(sum.data(), first, other[0], other[1]);
+        mma<T>(sum.data(), second, other[2], other[3]);
       };
 #pragma unroll
       for (int group = 0; group < kRows / 8; ++group) {
-        const int offset = piece_offset(group * 8 + lane / 4, chunk * 4 + lane % 4);
-        multiply(sums[group], *reinterpret_cast<const uint4*>(weights + offset));
+        multiply(sums[group], advanced<4>(stage + weight_offset, chunk) + group * 8 * kRowBytes);
       }
-      if (norm) {
 #pragma unroll
-        for (int half = 0; half < kTokens / 8; ++half) {
-          multiply(grams[half], x[chunk][half]);
-        }
+      for (int half = 0; half < kHalves; ++half) {
+        multiply(grams[half], advanced<4>(stage + gram_offsets[half], chunk));
       }
     }
   }
 
-  /// For each token: its products, then its sum of squares.
-  static constexpr int kPitch = kRows + 1;
+  /// What four warps give a token: their products for each row, then their sums of squares.
+  struct Parts {
+    alignas(16) float values[kRows + 1][4];
+  };
 
-  __device__ void write(float* partial) const {
-    const int g = threadIdx.x % kWarpSize / 4;
-    const int t = threadIdx.x % 4;
+  /// `own` is this warp's first value among the parts of token `lane / 4`.
+  __device__ void write(float* own, int to_second_half, int tokens) const {
+    const int g = lane / 4;
+    const int t = lane % 4;
 #pragma unroll
-    for (int half = 0; half < kTokens / 8; ++half) {
-      float* token = partial + (half * 8 + g) * kPitch;
+    for (int half = 0; half < 2; ++half, own += to_second_half) {
+      if (half * 8 + g < tokens) {
 #pragma unroll
-      for (int group = 0; group < kRows / 8; ++group) {
-        token[group * 8 + 2 * t] = sums[group][2 * half];
-        token[group * 8 + 2 * t + 1] = sums[group][2 * half + 1];
-      }
-      if (t == g / 2) {
-        token[kRows] = g % 2 == 0 ? grams[half][2 * half] : grams[half][2 * half + 1];
+        for (int i = 0; i < kRows / 4; ++i) {
+          own[(i / 2 * 8 + 2 * t + i % 2) * 4] = sums[i / 2][2 * half + i % 2];
+        }
+        if (t == g / 2) {
+          own[kRows * 4] = g % 2 == 0 ? grams[half][2 * half] : grams[half][2 * half + 1];
+        }
       }
     }
   }
 };
 
-template <typename T, int kRows, int kTokens>
-__global__ void __maxnreg__(kRows <= 16 && kTokens == 8 ? 80 : 128)
-    linear_few_rows_kernel(Linear<T> p, int stages) {
-  using Product = WarpProduct<T, kRows, kTokens>;
-  constexpr int kStageBytes = kRows * kRowBytes;
-  extern __shared__ __align__(16) char shared[];
+__device__ float sum_of_four(const float* values) {
+  const auto four = load<4>(values);
+  return (four[0] + four[1]) + (four[2] + four[3]);
+}
+
+// Few registers, so that several kernels can be on a multiprocessor, filling their rings.
+template <typename T, int kRows>
+__global__ void __maxnreg__(kRows <= 16   ? 80
+                            : kRows <= 32 ? 96
+                                          : 128) linear_few_rows_kernel(Linear<T> p, int stages) {
+  using Product = WarpProduct<T, kRows>;
+  extern __shared__ __align__(128) char shared[];
   allow_next_kernel();
   const int lane = threadIdx.x % kWarpSize;
   const int warp = threadIdx.x / kWarpSize;
@@ -87,130 +111,140 @@ __global__ void __maxnreg__(kRows <= 16 && kTokens == 8 ? 80 : 128)
   const int columns = p.columns_of(kRows);
   const int first_column = blockIdx.x * columns;
   const int first_token = blockIdx.y * kTokens;
-  const int ring_bytes = stages * kStageBytes;
-  char* ring = shared + warp * ring_bytes;
+  const int tokens = min(kTokens, p.tokens - first_token);
+  const int stage_bytes = (kRows + tokens) * kRowBytes;
+  const int ring_bytes = stages * stage_bytes;
+  const uint32_t ring = opaque_address(shared + warp * ring_bytes);
+  auto* parts = reinterpret_cast<typename Product::Parts*>(shared + warps * ring_bytes);
+  const int first_k = warp * kFewRowsStep;
   const int step = warps * kFewRowsStep;
-  const uint64_t policy = read_once_policy();
 
-  const auto fetch_weights = [&](int stage, int k) {
-    const int element = k + lane % 16 * 8;
-    if (k < p.k) {
-      const uint32_t target =
-          opaque_address(ring + stage * kStageBytes + piece_offset(lane / 16, lane % 16));
-      const T* source = p.weight[first_column + lane / 16] + element;
-      int columns_left = element < p.k ? p.n - first_column - lane / 16 : 0;
-#pragma unroll
-      for (int row = 0; row < kRows; row += 2) {
-        if (row == kRows / 2 && p.gated) {
-          source += (p.n - row) * p.weight.stride;
-          columns_left += element < p.k ? row : 0;
-        }
-        copy_async(target + row * kRowBytes, source, row < columns_left, policy);
-        source += 2 * p.weight.stride;
+  // Eight lanes copy a row, in two halves.
+  int own_piece = piece_offset(lane / 8, lane % 8);
+  int elements_left = p.k - lane % 8 * 8;
+  int columns_left = p.n - first_column - lane / 8;
+  int tokens_left = tokens - lane / 8;
+  const T* own_weights = p.weight[first_column + lane / 8] + lane % 8 * 8;
+  const T* own_tokens = p.x[first_token + lane / 8] + lane % 8 * 8;
+  const uint64_t policy = read_once_policy();
+  settle(own_piece, elements_left, columns_left, tokens_left, own_weights, own_tokens);
+  const auto copy_row = [&](uint32_t stage, unsigned row, const T* source, int left, auto... hint) {
+    const uint32_t target = ((stage + own_piece) ^ row % 8 * 16) + row * kRowBytes;
+    copy_async(target, source, left > 0, hint...);
+    copy_async(target + kRowBytes / 2, source + kFewRowsStep / 2, left > kFewRowsStep / 2, hint...);
+  };
+  const auto fetch_weights = [&](uint32_t stage, int k) {
+    const T* source = own_weights + k;
+#pragma unroll 1
+    for (int row = 0; row < columns; row += 4, source += 4 * p.weight.stride) {
+      const int left = row < columns_left ? elements_left - k : 0;
+      copy_row(stage, row, source, left, policy);
+      if (p.gated) {
+        copy_row(stage, kRows / 2 + row, source + p.n * p.weight.stride, left, policy);
       }
     }
-    commit_copies();
   };
-  const auto fetch_tokens = [&](int k) {
-    TokenChunks<kTokens> x{};
-#pragma unroll
-    for (int i = 0; i < kChunks * kTokens / 8; ++i) {
-      const int token = first_token + i / kChunks * 8 + lane / 4;
-      const int element = k + i % kChunks * 32 + lane % 4 * 8;
-      if (token < p.tokens && element < p.k) {
-        x[i % kChunks][i / kChunks] = *reinterpret_cast<const uint4*>(p.x[token] + element);
-      }
+  const auto fetch_tokens = [&](uint32_t stage, int k) {
+    const T* source = own_tokens + k;
+#pragma unroll 1
+    for (int row = 0; row < tokens_left; row += 4, source += 4 * p.x.stride) {
+      copy_row(stage, kRows + row, source, elements_left - k);
     }
-    return x;
-  };
-  // Output `index` of this block, or null when it lies outside.
-  const auto output = [&](int index) -> T* {
-    const int token = index / kRows;
-    const int column = index % kRows;
-    const bool inside = token < kTokens && first_token + token < p.tokens && column < columns &&
-                        first_column + column < p.n;
-    return inside ? p.out[first_token + token] + first_column + column : nullptr;
-  };
-  const auto earlier_value = [&](const T* out) {
-    return p.accumulate && out != nullptr ? *out : T{};
   };
 
   if (!p.prefetch) {
     wait_for_previous_kernel();
   }
-  for (int stage = 0; stage < stages; ++stage) {
-    fetch_weights(stage, warp * kFewRowsStep + stage * step);
+#pragma unroll 1
+  for (int stage = 0, k = first_k; stage < stages && k < p.k; ++stage, k += step) {
+    fetch_weights(ring + stage * stage_bytes, k);
   }
-  wait_for_previous_kernel();
 
-  auto x = fetch_tokens(warp * kFewRowsStep);
-  T earlier = earlier_value(output(threadIdx.x));
-  Product product;
-  RingCursor cursor;
-  for (int k = warp * kFewRowsStep; k < p.k; k += step) {
-    const auto next_x = fetch_tokens(k + step);
-    wait_for_copies(stages - 1);
-    __syncwarp();
-    product.add(ring + cursor.stage * kStageBytes, x, p.norm);
-    __syncwarp();
-    fetch_weights(cursor.stage, k + stages * step);
-    cursor.advance(stages);
-    x = next_x;
+  // In the end a thread keeps one column, and takes every so many of the tokens.
+  const int token_step = blockDim.x / columns;
+  int column = threadIdx.x % columns;
+  const bool writes = threadIdx.x / columns < token_step && first_column + column < p.n;
+  int token = writes ? threadIdx.x / columns : kTokens;
+  T* out = p.out[first_token + token] + first_column + column;
+  const float2 biases = writes ? p.biases(first_column + column) : float2{};
+  const int quads = warps / 4;
+  int own_part = (lane / 4 * quads + warp / 4) * (kRows + 1) * 4 + warp % 4;
+  settle(column, token, out, own_part);
+  Product product(tokens);
+  if (p.prefetch) {
+    wait_for_previous_kernel();
   }
-  product.write(reinterpret_cast<float*>(ring));
+
+#pragma unroll 1
+  for (int stage = 0, k = first_k; stage < stages; ++stage, k += step) {
+    if (k < p.k) {
+      fetch_tokens(ring + stage * stage_bytes, k);
+    }
+    commit_copies();
+  }
+  T earlier = p.accumulate && token < tokens ? *out : T{};
+  uint32_t stage = ring;
+  for (int k = first_k; k < p.k; k += step) {
+    wait_for_copies<kMaxStages - 1>(stages - 1);
+    __syncwarp();
+    !p.norm       ? product.template add<0>(stage)
+    : tokens <= 8 ? product.template add<1>(stage)
+                  : product.template add<2>(stage);
+    if (const int ahead = k + stages * step; ahead < p.k) {
+      __syncwarp();
+      fetch_weights(stage, ahead);
+      fetch_tokens(stage, ahead);
+    }
+    commit_copies();
+    stage = stage + stage_bytes == ring + ring_bytes ? ring : stage + stage_bytes;
+  }
+  product.write(&parts->values[0][0] + own_part, 8 * quads * (kRows + 1) * 4, tokens);
   __syncthreads();
 
-  for (int index = threadIdx.x; index < kTokens * kRows; index += blockDim.x) {
-    T* out = output(index);
-    if (out == nullptr) {
-      continue;
-    }
-    if (index != threadIdx.x) {
-      earlier = earlier_value(out);
-    }
-    const int column = index % kRows;
-    const int up_column = p.gated ? column + kRows / 2 : column;
-    float sum = 0;
-    float up_sum = 0;
+  while (token < tokens) {
+    float2 sums{};
     float squares = 0;
-#pragma unroll 4
-    for (int other = 0; other < warps; ++other) {
-      const float* token = reinterpret_cast<const float*>(shared + other * ring_bytes) +
-                           index / kRows * Product::kPitch;
-      sum += token[column];
-      up_sum += token[up_column];
-      squares += token[kRows];
+#pragma unroll 1
+    for (int quad = 0; quad < quads; ++quad) {
+      const auto& values = parts[token * quads + quad].values;
+      sums.x += sum_of_four(values[column]);
+      sums.y += p.gated ? sum_of_four(values[kRows / 2 + column]) : 0;
+      squares += sum_of_four(values[kRows]);
     }
-    *out = static_cast<T>(static_cast<float>(earlier) + activate(p.gated, p.scale(squares),
-                                                                 {sum, up_sum},
-                                                                 p.biases(first_column + column)));
+    *out = static_cast<T>(static_cast<float>(earlier) +
+                          activate(p.gated, p.scale(squares), sums, biases));
+    token += token_step;
+    out += token_step * p.out.stride;
+    earlier = p.accumulate && token < tokens ? *out : T{};
   }
+}
+
+template <typename Function>
+bool dispatch_rows(int rows, Function&& function) {
+  return dispatch_value<8, 16, 32, 48>(rows, function);
 }
 
 }  // namespace
 
-bool try_linear_few_rows(const LinearArgs& args, const LinearTiling& tiling) {
+int64_t few_rows_shared_bytes(const LinearShape& shape, const LinearTiling& tiling) {
   const auto [rows, tokens, warps, stages] = tiling;
-  if (warps < 1 || warps > kMaxWarps || stages < 1 || stages > kMaxPendingGroups + 1) {
-    return false;
+  if (!dispatch_rows(rows, [&]<int>() {}) || tokens != kTokens || warps < 4 || warps > kMaxWarps ||
+      warps % 4 != 0 || stages < 1 || stages > kMaxStages) {
+    return 0;
   }
-  const int64_t shared_bytes = int64_t{warps} * stages * rows * kRowBytes;
-  if (shared_bytes > gpu_facts(args.out.device).shared_bytes) {
-    return false;
-  }
-  bool launched = false;
+  const int64_t present = std::min<int64_t>(tokens, shape.rows);
+  return warps * (stages * (rows + present) * kRowBytes + present * (rows + 1) * 4);
+}
+
+void linear_few_rows(const LinearArgs& args, const LinearTiling& tiling, size_t shared_bytes) {
   dispatch_16_bit(args.out.dtype, [&]<typename T>() {
-    dispatch_value<8, 16, 32>(tiling.weight_rows, [&]<int kRows>() {
-      launched = dispatch_value<8, 16>(tiling.tokens, [&]<int kTokens>() {
-        const Linear<T> p(args);
-        const dim3 grid(ceil_div(p.n, p.columns_of(kRows)), ceil_div(p.tokens, kTokens));
-        launch(linear_few_rows_kernel<T, kRows, kTokens>,
-               {grid, dim3(tiling.splits * kWarpSize), static_cast<size_t>(shared_bytes)}, args.out,
-               p, tiling.stages);
-      });
+    dispatch_rows(tiling.weight_rows, [&]<int kRows>() {
+      const Linear<T> p(args);
+      const dim3 grid(ceil_div(p.n, p.columns_of(kRows)), ceil_div(p.tokens, kTokens));
+      launch(linear_few_rows_kernel<T, kRows>,
+             {grid, dim3(tiling.splits * kWarpSize), shared_bytes}, args.out, p, tiling.stages);
     });
   });
-  return launched;
 }
 
 }  // namespace twinllm::kernels::cuda

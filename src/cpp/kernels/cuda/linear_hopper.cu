@@ -1,6 +1,6 @@
 // A product with up to a few hundred tokens. The weights are the 64-row operand of the matrix
 // instruction, since its other side can be as narrow as the batch. One thread feeds a ring with the
-// copy engine; the blocks of a cluster split the sum and add up their parts in shared memory.
+// copy engine. The blocks of a cluster split the sum, and send each other their parts.
 
 #include <algorithm>
 
@@ -15,114 +15,229 @@ namespace {
 
 constexpr int kMaxStages = 16;
 constexpr int kMaxSplits = 8;
+constexpr int kMaxWarps = 16;
 constexpr int kRowBytes = kHopperStep * 2;
+// A warp's results come in groups of eight tokens, four values for each lane.
+constexpr int kGroupBytes = kWarpSize * sizeof(float4);
 
 // As many as the registers allow.
 constexpr int max_warpgroups(int tokens) {
   return tokens <= 128 ? 4 : tokens <= 192 ? 3 : 2;
 }
 
-// Shared memory holds the ring, which the sums replace in the end, and after it the `Notes`.
-struct Tile {
-  int rows;
-  int tokens;
-  int splits;
-  int stages;
-
-  __host__ __device__ int stage_bytes() const { return (rows + tokens) * kRowBytes; }
-  /// Sums for each token; the padding spreads a warp's writes over all banks.
-  __host__ __device__ int pitch() const { return rows + 4; }
-  __host__ __device__ int notes_offset() const {
-    return std::max(stages * stage_bytes(), tokens * pitch() * 4);
-  }
-};
-
-template <int kTokens>
 struct Notes {
   Barrier full[kMaxStages];
   Barrier empty[kMaxStages];
-  float squares[kTokens];
+  Barrier parts_came[kMaxWarps];
+  Barrier squares_came;
+  alignas(8) float squares[kMaxSplits][kHopperNormTokens];
+};
+
+// Shared memory holds the ring, an inbox for the cluster's parts, and the `Notes`. A large inbox
+// takes the place of the ring, and then nothing is sent until every block has multiplied.
+struct Tile {
+  static constexpr int kSmallInboxBytes = 24 << 10;
+
+  int rows;
+  int splits;
+  int stages;
+  int stage_bytes;
+  int groups_each;  // The most of one warp's groups that one block adds up.
+  int inbox_offset;
+  int notes_offset;
+
+  explicit Tile(const LinearTiling& tiling)
+      : rows(tiling.weight_rows),
+        splits(tiling.splits),
+        stages(tiling.stages),
+        stage_bytes((rows + tiling.tokens) * kRowBytes),
+        groups_each(ceil_div(tiling.tokens / 8, splits)) {
+    const int inbox_bytes = splits == 1 ? 0 : rows / 16 * groups_each * splits * kGroupBytes;
+    inbox_offset = inbox_bytes <= kSmallInboxBytes ? stages * stage_bytes : 0;
+    notes_offset = std::max(stages * stage_bytes, inbox_offset + inbox_bytes);
+  }
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
+// Turns a warp's sums into results. Its 16 weight rows are 16 columns, or 8 gates and their ups.
+template <typename T>
+class Writer {
+ public:
+  __device__ Writer(const Linear<T>& p, int first_token, int first_column) : p_(p) {
+    const int g = threadIdx.x % kWarpSize / 4;
+    const int t = threadIdx.x % 4;
+    const int column = first_column + (p.gated ? 2 * t : t / 2 * 4 + t % 2 * 8);
+    out_ = p.out[first_token + g] + column;
+    tokens_left_ = column < p.n ? p.tokens - first_token - g : 0;
+    biases_ = p.biases(min(first_column + g, p.n - 1));
+    if (!p.gated) {
+      biases_.y = p.biases(min(first_column + g + 8, p.n - 1)).x;
+    }
+    settle(out_, tokens_left_);
+  }
+
+  /// `scales` are those of this lane's two tokens.
+  template <bool kGated>
+  __device__ void write(int group, const float* sums, float2 scales) const {
+    T* out = out_ + group * 8 * p_.out.stride;
+    const bool inside = group * 8 < tokens_left_;
+    const auto transposed = [&](int i, float2 biases) {
+      return transpose_block(
+          pack_pair<T>(activate(kGated, scales.x, {sums[i], sums[2]}, biases),
+                       activate(kGated, scales.y, {sums[i + 1], sums[3]}, biases)));
+    };
+    const uint32_t low = transposed(0, biases_);
+    if constexpr (kGated) {
+      if (inside) {
+        put(out, low);
+      }
+    } else {
+      // Neighbours trade halves, so that each has four columns in a row.
+      const uint32_t high = transposed(2, {biases_.y, 0});
+      const bool is_odd = threadIdx.x % 2 != 0;
+      const uint32_t traded = __shfl_xor_sync(kAllLanes, is_odd ? low : high, 1);
+      if (inside) {
+        put(out, is_odd ? uint2{traded, high} : uint2{low, traded});
+      }
+    }
+  }
+
+ private:
+  // Each element has one writer, so the sum is repeatable. L2 adds without a round trip.
+  template <typename Pairs>
+  __device__ void put(T* out, Pairs pairs) const {
+    constexpr bool kIsHalf = std::is_same_v<T, __half>;
+    if (!p_.accumulate) {
+      *reinterpret_cast<Pairs*>(out) = pairs;
+    } else if constexpr (sizeof(Pairs) == 4 && kIsHalf) {
+      asm volatile("red.global.add.noftz.f16x2 [%0], %1;" ::"l"(out), "r"(pairs));
+    } else if constexpr (sizeof(Pairs) == 4) {
+      asm volatile("red.global.add.noftz.bf16x2 [%0], %1;" ::"l"(out), "r"(pairs));
+    } else if constexpr (kIsHalf) {
+      asm volatile("red.global.add.noftz.v2.f16x2 [%0], {%1, %2};" ::"l"(out), "r"(pairs.x),
+                   "r"(pairs.y));
+    } else {
+      asm volatile("red.global.add.noftz.v2.bf16x2 [%0], {%1, %2};" ::"l"(out), "r"(pairs.x),
+                   "r"(pairs.y));
+    }
+  }
+
+  const Linear<T>& p_;
+  T* out_;
+  int tokens_left_;
+  float2 biases_;
+};
+
 template <typename T, int kTokens>
 struct Block {
+  static constexpr int kGroups = kTokens / 8;
+  static constexpr bool kCanNorm = kTokens <= kHopperNormTokens;
+  using Sums = Floats<kTokens / 2>;
+
   const Linear<T>& p;
-  Tile tile;
+  const Tile& tile;
   char* ring;
-  Notes<kTokens>& notes;
+  Notes& notes = *reinterpret_cast<Notes*>(ring + tile.notes_offset);
+  int lane = threadIdx.x % kWarpSize;
+  int warp = threadIdx.x / kWarpSize;
   int rank = blockIdx.x;
   int first_column = blockIdx.y * p.columns_of(tile.rows);
   int first_token = blockIdx.z * kTokens;
   int first_step = ceil_div(p.k, kHopperStep) * rank / tile.splits;
   int steps = ceil_div(p.k, kHopperStep) * (rank + 1) / tile.splits - first_step;
   int workers = tile.rows / kWarpgroupRows * kWarpgroupSize;
+  int groups = min(kGroups, ceil_div(p.tokens - first_token, 8));
+  bool norm = kCanNorm && p.norm;
+  // The blocks take the groups of all warps in turn.
+  int first_owner = warp * kGroups % tile.splits;
+  int first_own_group = (rank - first_owner + tile.splits) % tile.splits;
 
-  __device__ char* weights_in(int stage) const { return ring + stage * tile.stage_bytes(); }
-  __device__ char* tokens_in(int stage) const { return weights_in(stage) + tile.rows * kRowBytes; }
+  __device__ char* tokens_in(int stage) const { return ring + stage * tile.stage_bytes; }
+  __device__ char* weights_in(int stage) const { return tokens_in(stage) + kTokens * kRowBytes; }
 
-  // The weights come as two boxes, so that gates and ups can be far apart.
+  __device__ void open_barriers() const {
+    if (threadIdx.x < tile.stages) {
+      notes.full[threadIdx.x].init(1);
+      notes.empty[threadIdx.x].init(workers / kWarpSize);
+    }
+    if (tile.splits > 1 && lane == 0) {
+      const bool is_worker = threadIdx.x < workers;
+      Barrier& barrier = is_worker ? notes.parts_came[warp] : notes.squares_came;
+      const int own_groups = ceil_div(groups - first_own_group, tile.splits);
+      barrier.init(1);
+      arrive_expecting(barrier, tile.splits * (is_worker ? own_groups * kGroupBytes : kTokens * 4));
+    }
+    publish_barriers();
+    __syncthreads();
+  }
+
   __device__ void feed(const CUtensorMap& weight, const CUtensorMap& x) const {
-    const int half = tile.rows / 2;
-    const int second_row = first_column + (p.gated ? p.n : half);
     const uint64_t weight_policy = gridDim.z == 1 ? read_once_policy() : normal_policy();
     const uint64_t token_policy = normal_policy();
     const auto element = [&](int step) { return (first_step + step) * kHopperStep; };
     const auto fetch_weights = [&](int stage, int step) {
       Barrier& full = notes.full[stage];
-      arrive_expecting(full, tile.stage_bytes());
-      copy_box(weights_in(stage), weight, first_column, element(step), full, weight_policy);
-      copy_box(weights_in(stage) + half * kRowBytes, weight, second_row, element(step), full,
-               weight_policy);
+      arrive_expecting(full, tile.stage_bytes);
+      if (p.gated) {
+        copy_interleaved_box(weights_in(stage), weight, first_column, element(step), full,
+                             weight_policy);
+      } else {
+        copy_box(weights_in(stage), weight, first_column, element(step), full, weight_policy);
+      }
     };
     const auto fetch_tokens = [&](int stage, int step) {
       copy_box(tokens_in(stage), x, first_token, element(step), notes.full[stage], token_policy);
     };
 
+    // The first lap has a lane for each stage.
     prefetch_tensor_map(x);
     if (!p.prefetch) {
       wait_for_previous_kernel();
     }
     const int first_lap = min(tile.stages, steps);
-    for (int step = 0; step < first_lap; ++step) {
-      fetch_weights(step, step);
+    if (lane < first_lap) {
+      fetch_weights(lane, lane);
     }
     wait_for_previous_kernel();
-    for (int step = 0; step < first_lap; ++step) {
-      fetch_tokens(step, step);
+    if (lane < first_lap) {
+      fetch_tokens(lane, lane);
     }
-    RingCursor cursor;
-    for (int step = first_lap; step < steps; ++step, cursor.advance(tile.stages)) {
-      notes.empty[cursor.stage].wait(cursor.parity);
-      fetch_weights(cursor.stage, step);
-      fetch_tokens(cursor.stage, step);
+    __syncwarp();
+    if (lane == 0) {
+      RingCursor cursor;
+      for (int step = first_lap; step < steps; ++step, cursor.advance(tile.stages)) {
+        notes.empty[cursor.stage].wait(cursor.parity);
+        fetch_weights(cursor.stage, step);
+        fetch_tokens(cursor.stage, step);
+      }
     }
+    __syncwarp();
   }
 
-  // Runs of eight lanes take one token each. The swizzle only reorders a token's own elements.
-  static constexpr int kSquareSlots = kTokens / 16;
-
-  __device__ int token_of_slot(int slot) const { return (slot * workers + threadIdx.x) / 8; }
-
-  __device__ void multiply() const {
-    Floats<kTokens / 2> sums{};
-    Floats<kSquareSlots> squares{};
-    const int warpgroup = warpgroup_index();
+  // With `kSquares` the tokens are also multiplied by themselves, which leaves their sums of
+  // squares on a diagonal. The rows of that product that lie past the tokens are not used.
+  template <bool kSquares>
+  __device__ Floats<2> multiply(Sums& sums) const {
+    Sums grams{};
+    const uint64_t first_tokens = tile_descriptor(shared_address(ring));
+    const int to_weights = (kTokens + warpgroup_index() * kWarpgroupRows) * kRowBytes / 16;
     RingCursor cursor;
     int previous_stage = -1;
     pin(sums);
-    wait_for_previous_kernel();
+    if constexpr (kSquares) {
+      pin(grams);
+    }
     for (int step = 0; step < steps; ++step, cursor.advance(tile.stages)) {
-      const char* tokens = tokens_in(cursor.stage);
-      const uint64_t a = tile_descriptor(shared_address(weights_in(cursor.stage)) +
-                                         warpgroup * kWarpgroupRows * kRowBytes);
-      const uint64_t b = tile_descriptor(shared_address(tokens));
+      const uint64_t tokens = first_tokens + cursor.stage * (tile.stage_bytes / 16);
       notes.full[cursor.stage].wait(cursor.parity);
       begin_products();
 #pragma unroll
       for (int piece = 0; piece < kRowBytes / 16; piece += 2) {
-        wgmma<T>(sums, a + piece, b + piece);
+        wgmma<T>(sums, tokens + to_weights + piece, tokens + piece);
+        if constexpr (kSquares) {
+          wgmma<T>(grams, tokens + piece, tokens + piece);
+        }
       }
       commit_products();
       wait_for_products<1>();
@@ -130,120 +245,126 @@ struct Block {
         notes.empty[previous_stage].arrive_as_warp();
       }
       previous_stage = cursor.stage;
-#pragma unroll
-      for (int slot = 0; slot < kSquareSlots; ++slot) {
-        if (p.norm && token_of_slot(slot) < kTokens) {
-          const auto* pieces = reinterpret_cast<const T*>(tokens);
-          squares[slot] += sum_of_squares(load<8>(pieces + (slot * workers + threadIdx.x) * 8));
-        }
-      }
     }
     wait_for_products<0>();
     pin(sums);
-    sync_at(1, workers);
-    write(sums, squares);
+    Floats<2> squares{};
+    if constexpr (kSquares) {
+      pin(grams);
+#pragma unroll
+      for (int group = 0; group < kGroups; ++group) {
+        const float* pair = &grams[4 * group + group % 2 * 2];
+        const float square = lane / 4 % 2 == 0 ? pair[0] : pair[1];
+        squares[group % 2] = warp == group / 2 ? square : squares[group % 2];
+      }
+    }
+    return squares;
   }
 
-  __device__ void write(const Floats<kTokens / 2>& sums,
-                        const Floats<kSquareSlots>& squares) const {
-    const int row = threadIdx.x / kWarpSize * 16 + threadIdx.x % kWarpSize / 4;
-    float* mine = reinterpret_cast<float*>(ring) + threadIdx.x % 4 * 2 * tile.pitch() + row;
-#pragma unroll
-    for (int i = 0; i < kTokens / 2; ++i) {
-      mine[(i / 4 * 8 + i % 2) * tile.pitch() + i % 4 / 2 * 8] = sums[i];
-    }
-#pragma unroll
-    for (int slot = 0; slot < kSquareSlots; ++slot) {
-      if (p.norm && token_of_slot(slot) < kTokens) {
-        const float total = sum_over_lanes(squares[slot], 8);
-        if (threadIdx.x % 8 == 0) {
-          notes.squares[token_of_slot(slot)] = total;
+  // Gives every block of the cluster this one's part of the sums of squares.
+  __device__ void share(const Floats<2>& squares) const {
+    if (warp < kTokens / 16 && lane % 4 == lane / 8) {
+      float* target = &notes.squares[rank][warp * 16 + lane / 4];
+      if (tile.splits == 1) {
+        target[0] = squares[0];
+        target[8] = squares[1];
+      } else {
+        for (int other = 0; other < tile.splits; ++other) {
+          send(squares[0], target, notes.squares_came, other);
+          send(squares[1], target + 8, notes.squares_came, other);
         }
       }
     }
+    __syncwarp();
   }
 
-  // Adds up the cluster's parts. A thread keeps its columns and walks through the tokens, several
-  // at a time, since each load is a round trip to another block or to L2.
-  template <int kSplits, bool kGated>
-  __device__ void finish() const {
-    constexpr int kWidth = 4;  // Output columns.
-    constexpr int kAtOnce = kSplits == 1 ? 4 : kSplits <= 4 && kTokens > 32 ? 2 : 1;
-    using Values = Packed<T, kWidth>;
-    const int lanes = (kGated ? tile.rows / 2 : tile.rows) / kWidth;
-    const int column = threadIdx.x % lanes * kWidth;
-    const int stride = (kGated ? 16 : 8) * tile.splits;
-    const bool active = threadIdx.x < workers && first_column + column < p.n;
-    const int tokens = active ? min(kTokens, p.tokens - first_token) : 0;
-    const int own_token = threadIdx.x / lanes * tile.splits + rank;
-    T* out = p.out[first_token] + first_column + column;
-    const auto fetch_earlier = [&](int first) {
-      std::array<Values, kAtOnce> earlier{};
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        if (p.accumulate && first + i * stride < tokens) {
-          earlier[i] = *reinterpret_cast<Values*>(out + (first + i * stride) * p.out.stride);
-        }
-      }
-      return earlier;
-    };
-
-    auto earlier = fetch_earlier(own_token);
-    std::array<float2, kWidth> biases{};
-    if (active && p.bias != nullptr) {
-#pragma unroll
-      for (int j = 0; j < kWidth; ++j) {
-        biases[j] = p.biases(first_column + column + j);
-      }
+  __device__ float2 scales(int group, int splits) const {
+    if (!norm) {
+      return {1, 1};
     }
-    sync_cluster(tile.splits);
-    for (int first = own_token; first < tokens; first += kAtOnce * stride) {
-      const auto next_earlier = fetch_earlier(first + kAtOnce * stride);
-      std::array<Floats<kWidth>, kAtOnce> results;
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        const int token = min(first + i * stride, kTokens - 1);
-        const float* own = reinterpret_cast<const float*>(ring) + token * tile.pitch() + column;
-        const auto sum = over_cluster<kSplits, kWidth>(own, true);
-        const auto up_sum = over_cluster<kSplits, kWidth>(own + tile.rows / 2, kGated);
-        const float scale = p.scale(over_cluster<kSplits, 1>(&notes.squares[token], p.norm)[0]);
-        results[i] = unpack(earlier[i]);
-#pragma unroll
-        for (int j = 0; j < kWidth; ++j) {
-          results[i][j] += activate(kGated, scale, {sum[j], up_sum[j]}, biases[j]);
-        }
-      }
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        if (first + i * stride < tokens) {
-          store(out + (first + i * stride) * p.out.stride, results[i]);
-        }
-      }
-      earlier = next_earlier;
+    float2 squares{};
+    for (int other = 0; other < splits; ++other) {
+      const auto part = load<2>(&notes.squares[other][group * 8 + lane % 4 * 2]);
+      squares = {squares.x + part[0], squares.y + part[1]};
     }
-    leave_cluster(tile.splits);
+    return {p.scale(squares.x), p.scale(squares.y)};
   }
 
-  template <int kSplits>
-  __device__ void finish() const {
-    p.gated ? finish<kSplits, true>() : finish<kSplits, false>();
+  template <bool kGated>
+  __device__ void write_all(const Writer<T>& writer, const Sums& sums) const {
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      writer.template write<kGated>(group, &sums[4 * group], scales(group, 1));
+    }
   }
 
-  // `kSplits` is the most that there can be.
-  template <int kSplits, int kCount>
-  __device__ Floats<kCount> over_cluster(const float* own, bool wanted) const {
-    std::array<Floats<kCount>, kSplits> parts{};
+  // This lane's place in its warp's inbox, which has a part from each block for each own group.
+  __device__ float4* inbox() const {
+    return reinterpret_cast<float4*>(ring + tile.inbox_offset) +
+           warp * tile.groups_each * tile.splits * kWarpSize + lane;
+  }
+
+  __device__ void send_parts(const Sums& sums) const {
+    int owner = first_owner;
+    float4* target = inbox() + rank * kWarpSize;
 #pragma unroll
-    for (int other = 0; other < kSplits; ++other) {
-      if (wanted && (other < 2 || other < tile.splits)) {
-        parts[other] = load<kCount>(in_block(own, other, kSplits));
+    for (int group = 0; group < kGroups; ++group) {
+      if (group < groups) {
+        send(&sums[4 * group], target, notes.parts_came[warp], owner);
       }
+      owner = owner + 1 == tile.splits ? 0 : owner + 1;
+      target += owner == first_owner ? tile.splits * kWarpSize : 0;
     }
+  }
+
+  __device__ void write_own_groups(const Writer<T>& writer) const {
+    const float4* parts = inbox();
+    for (int group = first_own_group; group < groups; group += tile.splits) {
+      Floats<4> sums{};
 #pragma unroll
-    for (int i = kCount; i < kSplits * kCount; ++i) {
-      parts[0][i % kCount] += parts[i / kCount][i % kCount];
+      for (int other = 0; other < kMaxSplits; ++other) {
+        const float4 part = other < tile.splits ? parts[other * kWarpSize] : float4{};
+        sums = {sums[0] + part.x, sums[1] + part.y, sums[2] + part.z, sums[3] + part.w};
+      }
+      parts += tile.splits * kWarpSize;
+      const float2 scale = scales(group, tile.splits);
+      p.gated ? writer.template write<true>(group, sums.data(), scale)
+              : writer.template write<false>(group, sums.data(), scale);
     }
-    return parts[0];
+  }
+
+  // Writes only what came of the tokens, which `feed` fetched after the previous kernel had ended.
+  __device__ void work() const {
+    const Writer<T> writer(p, first_token, first_column + warp * p.columns_of(16));
+    const bool is_split = tile.splits > 1;
+    const bool shares_ring = tile.inbox_offset == 0;
+    if (is_split && !shares_ring) {
+      arrive_at_cluster();
+      wait_for_cluster();
+    }
+    Sums sums{};
+    const Floats<2> squares =
+        norm && warpgroup_index() == 0 ? multiply<kCanNorm>(sums) : multiply<false>(sums);
+    if (is_split && shares_ring) {
+      arrive_at_cluster();
+      wait_for_cluster();
+    }
+    if (norm) {
+      share(squares);
+    }
+    if (is_split) {
+      send_parts(sums);
+      if (norm) {
+        notes.squares_came.wait(0);
+      }
+      notes.parts_came[warp].wait(0);
+      write_own_groups(writer);
+    } else {
+      if (norm) {
+        sync_at(1, workers);
+      }
+      p.gated ? write_all<true>(writer, sums) : write_all<false>(writer, sums);
+    }
   }
 };
 
@@ -253,62 +374,58 @@ template <typename T, int kTokens>
 __global__ void __launch_bounds__(max_warpgroups(kTokens) * kWarpgroupSize + kWarpSize)
     linear_hopper_kernel(const __grid_constant__ CUtensorMap weight,
                          const __grid_constant__ CUtensorMap x, const __grid_constant__ Linear<T> p,
-                         Tile tile) {
+                         const __grid_constant__ Tile tile) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(16) char shared[];
   allow_next_kernel();
-  char* ring = swizzle_aligned(shared);
-  auto& notes = *reinterpret_cast<Notes<kTokens>*>(ring + tile.notes_offset());
-  const Block<T, kTokens> block{p, tile, ring, notes};
-  if (threadIdx.x < tile.stages) {
-    notes.full[threadIdx.x].init(1);
-    notes.empty[threadIdx.x].init(block.workers / kWarpSize);
-    publish_barriers();
-  }
-  __syncthreads();
+  prefetch_tensor_map(weight);
+  const Block<T, kTokens> block{p, tile, swizzle_aligned(shared)};
+  block.open_barriers();
   if (warpgroup_index() < tile.rows / kWarpgroupRows) {
-    block.multiply();
-  } else if (threadIdx.x == block.workers) {
-    block.feed(weight, x);
+    block.work();
+    return;
   }
-  __syncwarp();
-  if (tile.splits == 1) {
-    block.template finish<1>();
-  } else if (tile.splits <= 4) {
-    block.template finish<4>();
-  } else {
-    block.template finish<kMaxSplits>();
+  if (tile.splits > 1) {
+    arrive_at_cluster();
+  }
+  block.feed(weight, x);
+  if (tile.splits > 1) {
+    wait_for_cluster();
   }
 #endif
 }
 
+template <typename Function>
+bool dispatch_tokens(int tokens, Function&& function) {
+  return dispatch_value<16, 32, 64, 96, 128, 160, 192, 256>(tokens, function);
+}
+
 }  // namespace
 
-bool try_linear_hopper(const LinearArgs& args, const LinearTiling& tiling) {
-  const auto& gpu = gpu_facts(args.out.device);
-  const Tile tile{tiling.weight_rows, tiling.tokens, tiling.splits, tiling.stages};
-  if (!gpu.has_wgmma || !has_aligned_rows(args.out) || tile.rows < kWarpgroupRows ||
-      tile.rows % kWarpgroupRows != 0 || tile.rows > max_warpgroups(tile.tokens) * kWarpgroupRows ||
-      tile.splits < 1 || tile.splits > kMaxSplits || tile.stages < 2 || tile.stages > kMaxStages) {
-    return false;
+int64_t hopper_shared_bytes(const LinearShape& shape, const LinearTiling& tiling) {
+  const auto [rows, tokens, splits, stages] = tiling;
+  if (!dispatch_tokens(tokens, [&]<int>() {}) || (shape.normed && tokens > kHopperNormTokens) ||
+      rows < kWarpgroupRows || rows % kWarpgroupRows != 0 ||
+      rows > max_warpgroups(tokens) * kWarpgroupRows || splits < 1 || splits > kMaxSplits ||
+      stages < 2 || stages > kMaxStages) {
+    return 0;
   }
-  bool launched = false;
+  return kSwizzleAlignment + Tile(tiling).notes_offset + sizeof(Notes);
+}
+
+void linear_hopper(const LinearArgs& args, const LinearTiling& tiling, size_t shared_bytes) {
+  const Tile tile(tiling);
+  const auto map_weight = args.gated ? make_interleaved_map : make_tensor_map;
   dispatch_16_bit(args.out.dtype, [&]<typename T>() {
-    dispatch_value<16, 32, 64, 96, 128, 192, 256>(tile.tokens, [&]<int kTokens>() {
+    dispatch_tokens(tiling.tokens, [&]<int kTokens>() {
       const Linear<T> p(args);
-      const size_t shared_bytes = kSwizzleAlignment + tile.notes_offset() + sizeof(Notes<kTokens>);
       const dim3 grid(tile.splits, ceil_div(p.n, p.columns_of(tile.rows)),
                       ceil_div(p.tokens, kTokens));
-      launched = shared_bytes <= gpu.shared_bytes;
-      if (launched) {
-        const dim3 block(tile.rows / kWarpgroupRows * kWarpgroupSize + kWarpSize);
-        launch(linear_hopper_kernel<T, kTokens>, {grid, block, shared_bytes, grid.x}, args.out,
-               make_tensor_map(args.weight, tile.rows / 2), make_tensor_map(args.x, kTokens), p,
-               tile);
-      }
+      const dim3 block(tile.rows / kWarpgroupRows * kWarpgroupSize + kWarpSize);
+      launch(linear_hopper_kernel<T, kTokens>, {grid, block, shared_bytes, grid.x}, args.out,
+             map_weight(args.weight, tile.rows), make_tensor_map(args.x, kTokens), p, tile);
     });
   });
-  return launched;
 }
 
 }  // namespace twinllm::kernels::cuda

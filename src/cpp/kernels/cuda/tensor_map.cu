@@ -18,26 +18,42 @@ decltype(&cuTensorMapEncodeTiled) find_encoder() {
   return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
 }
 
-}  // namespace
-
-CUtensorMap make_tensor_map(const TensorView& matrix, int box_rows) {
-  static const auto encode = find_encoder();
+// Dimension 0 is along a row, and `strides` are those of the others, in bytes.
+template <size_t kRank>
+CUtensorMap encode(const TensorView& matrix, const std::array<int64_t, kRank>& sizes,
+                   const std::array<int64_t, kRank - 1>& strides,
+                   const std::array<int32_t, kRank>& box) {
+  static const auto encoder = find_encoder();
   // The driver wants a context on this thread, which only setting the device is sure to make.
   const runtime::DeviceGuard guard(matrix.device);
   runtime::check_cuda(cudaSetDevice(matrix.device.cuda_index), "selecting a GPU");
-  const std::array sizes{static_cast<cuuint64_t>(matrix.shape[1]),
-                         static_cast<cuuint64_t>(matrix.shape[0])};
-  const auto row_bytes = static_cast<cuuint64_t>(matrix.strides[0] * 2);
-  const std::array<cuuint32_t, 2> box{64, static_cast<cuuint32_t>(box_rows)};
-  const std::array<cuuint32_t, 2> steps{1, 1};
+  std::array<cuuint32_t, kRank> steps;
+  steps.fill(1);
   CUtensorMap map;
   const CUresult status =
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, matrix.data, sizes.data(), &row_bytes,
-             box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      encoder(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, kRank, matrix.data,
+              reinterpret_cast<const cuuint64_t*>(sizes.data()),
+              reinterpret_cast<const cuuint64_t*>(strides.data()),
+              reinterpret_cast<const cuuint32_t*>(box.data()), steps.data(),
+              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+              CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   require_state(status == CUDA_SUCCESS, "CUDA refused a tensor map of ", matrix, " with error ",
                 static_cast<int>(status));
   return map;
+}
+
+}  // namespace
+
+CUtensorMap make_tensor_map(const TensorView& matrix, int box_rows) {
+  return encode<2>(matrix, {matrix.shape[1], matrix.shape[0]}, {matrix.strides[0] * 2},
+                   {64, box_rows});
+}
+
+CUtensorMap make_interleaved_map(const TensorView& matrix, int box_rows) {
+  const int64_t half = matrix.shape[0] / 2;
+  const int64_t row_bytes = matrix.strides[0] * 2;
+  return encode<4>(matrix, {matrix.shape[1], 8, 2, half / 8},
+                   {row_bytes, half * row_bytes, 8 * row_bytes}, {64, 8, 2, box_rows / 16});
 }
 
 }  // namespace twinllm::kernels::cuda

@@ -54,23 +54,25 @@ __device__ __forceinline__ void wait_for_products() {
 #define TWINLLM_REGISTERS_16 TWINLLM_REGISTERS_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define TWINLLM_REGISTERS_32 \
   TWINLLM_REGISTERS_16       \
-      ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define TWINLLM_REGISTERS_48 \
   TWINLLM_REGISTERS_32       \
-      ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define TWINLLM_REGISTERS_64 \
   TWINLLM_REGISTERS_48       \
-      ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define TWINLLM_REGISTERS_96                                                             \
-  TWINLLM_REGISTERS_64                                                                   \
-      ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
-      ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define TWINLLM_REGISTERS_128                                                                    \
-  TWINLLM_REGISTERS_96                                                                           \
-      ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, " \
-      "%111"                                                                                     \
-      ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, "   \
-      "%126, %127"
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define TWINLLM_REGISTERS_80 \
+  TWINLLM_REGISTERS_64       \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define TWINLLM_REGISTERS_96 \
+  TWINLLM_REGISTERS_80       \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define TWINLLM_REGISTERS_128                                                                \
+  TWINLLM_REGISTERS_96                                                                       \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, " \
+  "%111"                                                                                     \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, "   \
+  "%126, %127"
 #define TWINLLM_8_FROM(i)                                                                     \
   "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
       "+f"(d[i + 6]), "+f"(d[i + 7])
@@ -81,6 +83,7 @@ __device__ __forceinline__ void wait_for_products() {
 #define TWINLLM_OPERANDS_32 TWINLLM_32_FROM(0)
 #define TWINLLM_OPERANDS_48 TWINLLM_OPERANDS_32, TWINLLM_16_FROM(32)
 #define TWINLLM_OPERANDS_64 TWINLLM_OPERANDS_32, TWINLLM_32_FROM(32)
+#define TWINLLM_OPERANDS_80 TWINLLM_OPERANDS_64, TWINLLM_16_FROM(64)
 #define TWINLLM_OPERANDS_96 TWINLLM_OPERANDS_64, TWINLLM_32_FROM(64)
 #define TWINLLM_OPERANDS_128 TWINLLM_OPERANDS_96, TWINLLM_32_FROM(96)
 #define TWINLLM_TYPED(types, columns, count, tail, ...)                      \
@@ -105,6 +108,7 @@ __device__ __forceinline__ void wgmma(std::array<float, kCount>& d, uint64_t a, 
   TWINLLM_WGMMA(64, 32, "%32, %33, %34, 1, 1, 0, 0", TWINLLM_INPUTS);
   TWINLLM_WGMMA(96, 48, "%48, %49, %50, 1, 1, 0, 0", TWINLLM_INPUTS);
   TWINLLM_WGMMA(128, 64, "%64, %65, %66, 1, 1, 0, 0", TWINLLM_INPUTS);
+  TWINLLM_WGMMA(160, 80, "%80, %81, %82, 1, 1, 0, 0", TWINLLM_INPUTS);
   TWINLLM_WGMMA(192, 96, "%96, %97, %98, 1, 1, 0, 0", TWINLLM_INPUTS);
   TWINLLM_WGMMA(256, 128, "%128, %129, %130, 1, 1, 0, 0", TWINLLM_INPUTS);
 #undef TWINLLM_INPUTS
