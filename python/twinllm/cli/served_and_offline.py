@@ -29,7 +29,7 @@ def compare(
 
         params = SamplingParams(ignore_eos=True, **load.sampling)
         bench = ThroughputBench(workloads=[workload], params=params, engine_options={}, mode=mode)
-        options = bench.llm_options() | {"load_format": "dummy", **engine_options}
+        options: dict[str, Any] = bench.llm_options() | {"load_format": "dummy", **engine_options}
         if "tokenizer" in options:  # So that both ways pay for text.
             options["skip_tokenizer_init"] = False
         settings = ServerSettings(served_model_names=[shape], max_num_queued_reqs=len(load.calls))

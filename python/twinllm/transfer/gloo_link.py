@@ -3,9 +3,12 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store
+from torch.utils.dlpack import from_dlpack
 
 from twinllm.bindings import DataType
 from twinllm.bindings.runtime import BufferManager
@@ -26,7 +29,7 @@ def _wait(work: dist.Work) -> None:
         raise ConnectionError(f"gloo reports: {cause}") from None
 
 
-class _ChannelStore(dist.Store):
+class _ChannelStore(Store):
     """Tells gloo's addresses to the peer on the channel, and to nobody else."""
 
     def __init__(self, channel: Channel) -> None:
@@ -63,16 +66,15 @@ class GlooLink:
         self._pool = pool
         self._chunk = max(1, _STAGING_BYTES // pool[0].nbytes)
         self._pinned = buffers.pinned([self._chunk, *pool.shape[1:]], DataType.UINT8)
-        self._staging = torch.from_dlpack(self._pinned)
+        self._staging = from_dlpack(self._pinned)
 
-        options = dist.ProcessGroupGloo._Options()
-        options._devices = [
-            dist.ProcessGroupGloo.create_device(channel.local_host, lazy_init=False)
-        ]
+        gloo: Any = dist.ProcessGroupGloo  # Its stub leaves most of it out.
+        options = gloo._Options()
+        options._devices = [gloo.create_device(channel.local_host, lazy_init=False)]
         options._timeout = timedelta(seconds=channel.timeout)
         options._threads = 1
         self._store = _ChannelStore(channel)
-        self._group = dist.ProcessGroupGloo(self._store, rank, 2, options)
+        self._group = gloo(self._store, rank, 2, options)
         self._check_peer(rank)
 
     def chunks(self, blocks: Sequence[int]) -> Iterator[Sequence[int]]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from twinllm.bindings.batch_manager import CachePull, CacheTransceiver
 from twinllm.bindings.runtime import BufferManager, CudaStream
@@ -181,7 +182,7 @@ class _Peer:
         self._channel.send(Message.POOL)
         _, handle = self._channel.receive(Message.POOL)
         if handle and (memory := SharedPool.open(handle, str(self._pool.device))) is not None:
-            self._mapped_pool = torch.from_dlpack(memory).view(-1, *self._pool.shape[1:])
+            self._mapped_pool = from_dlpack(memory).view(-1, *self._pool.shape[1:])
 
     def _receive(self, blocks: list[int]) -> None:
         self._channel.send(Message.BLOCKS, COUNT.pack(len(blocks)))

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Self
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from twinllm.bindings.batch_manager import CacheTransceiver
 from twinllm.bindings.userbuffers import SharedPool
@@ -33,14 +34,14 @@ class Transport:
         self._shared = None
         if sends and config.direct:
             self._shared = SharedPool(math.prod(shape) * dtype.itemsize, str(device))
-            self.pool = torch.from_dlpack(self._shared.tensor()).view(dtype).view(*shape)
+            self.pool = from_dlpack(self._shared.tensor()).view(dtype).view(*shape)
         else:
             self.pool = torch.empty(*shape, dtype=dtype, device=device)
         blocks = self.pool.view(torch.uint8).flatten(1, 3)
 
         with ExitStack() as parts:
             listener = parts.enter_context(listen(config)) if sends else None
-            self.address = listener and "{}:{}".format(*listener.getsockname())
+            self.address = "{}:{}".format(*listener.getsockname()) if listener else None
             self.transceiver = CacheTransceiver(model_id, self.address, config.hold_time)
             if listener is not None:
                 handle = self._shared.handle() if self._shared else b""
