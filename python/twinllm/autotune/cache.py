@@ -10,12 +10,12 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import platformdirs
 
 from twinllm.autotune.effort import Effort
-from twinllm.autotune.space import Config, Space
+from twinllm.autotune.space import Config
 
 FORMAT_VERSION = 1
 _MAX_ENTRY_BYTES = 1 << 20
@@ -63,6 +63,13 @@ class TuningEntry:
     complete: bool
 
 
+class Allowed(Protocol):
+    """The configs that an entry may hold. A `Space` is one."""
+
+    def point(self, config: Mapping[str, Any], what: str) -> object:
+        """Raises ValueError, calling `config` by `what`, if it is not among them."""
+
+
 class TuningCache:
     """A folder with one file for each key, so that processes never overwrite each other's keys."""
 
@@ -76,7 +83,7 @@ class TuningCache:
         kernel = re.sub(r"\W", "_", key.kernel, flags=re.ASCII)[:64]
         return self.directory / f"{kernel}-{_digest(_plain(key))}.json"
 
-    def load(self, key: TuningKey, space: Space | None = None) -> TuningEntry | None:
+    def load(self, key: TuningKey, space: Allowed | None = None) -> TuningEntry | None:
         """The entry of `key`, if any. One that is damaged or outside `space` gets one warning."""
         path = self.path(key)
         try:
@@ -94,7 +101,7 @@ class TuningCache:
             return None
         return entry
 
-    def load_best(self, key: TuningKey, space: Space | None = None) -> TuningEntry | None:
+    def load_best(self, key: TuningKey, space: Allowed | None = None) -> TuningEntry | None:
         """The entry of any effort: a complete one if there is one, and of the highest effort."""
         loaded = (self.load(dataclasses.replace(key, effort=e), space) for e in reversed(Effort))
         return max(filter(None, loaded), key=lambda entry: entry.complete, default=None)

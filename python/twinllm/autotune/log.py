@@ -33,6 +33,11 @@ class MeasurementLog:
         """The first measurement of each config, in order, those of earlier runs included."""
         return [samples[0] for samples in self._samples.values()]
 
+    def failures(self) -> list[Measurement]:
+        """The first failure of each config that has failed at any time."""
+        failed = ([taken for taken in samples if taken.error] for samples in self._samples.values())
+        return [samples[0] for samples in failed if samples]
+
     def recall(self, config: Config, repeat: int = 0) -> Measurement:
         """Measurement number `repeat` of `config`, which is taken now unless it is in the log."""
         while len(self._samples.get(_identity(config), ())) <= repeat:

@@ -1,7 +1,7 @@
 """Tunes one named problem from start to end: log, resume, search, finalists and cache."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from filelock import FileLock
@@ -10,7 +10,7 @@ from twinllm.autotune.cache import TuningCache, TuningEntry, TuningKey
 from twinllm.autotune.effort import Strategy, make_search
 from twinllm.autotune.finalists import Timing, choose_winner
 from twinllm.autotune.log import MeasurementLog
-from twinllm.autotune.result import Measure, Measurement, Progress, StopReason
+from twinllm.autotune.result import Measure, Measurement, Progress, SearchResult, StopReason
 from twinllm.autotune.search import SearchInterrupted, check_amount
 from twinllm.autotune.space import Config, Space
 
@@ -25,6 +25,15 @@ class Tuned:
     entry: TuningEntry
     history: Sequence[Measurement]
     from_cache: bool
+    failures: Sequence[Measurement]
+
+
+class TuningInterrupted(SearchInterrupted):
+    """Ctrl-C during `tune`, which has stored `tuned`."""
+
+    def __init__(self, result: SearchResult, tuned: Tuned) -> None:
+        super().__init__(result)
+        self.tuned = tuned
 
 
 def tune(
@@ -38,6 +47,7 @@ def tune(
     time_budget: float | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     retune: bool = False,
+    first: Iterable[Config] = (),
 ) -> Tuned:
     """Finds a config that is faster than `space.default`, or keeps that, and stores it.
 
@@ -55,6 +65,7 @@ def tune(
         time_budget: Seconds for the search. Timing the default and the finalists comes on top.
         on_progress: Called after each evaluation, also those recalled from the log.
         retune: Forget earlier measurements and start again.
+        first: Configs that are measured whatever the search picks.
     """
     default = _checked_default(space)
     if time_budget is not None:
@@ -68,14 +79,16 @@ def tune(
             cache.path(key).unlink(missing_ok=True)
         log = MeasurementLog(log_path, measure)
         if (entry := cache.load(key, space)) is not None and entry.complete:
-            return Tuned(entry, log.first_measurements(), from_cache=True)
+            return Tuned(entry, log.first_measurements(), from_cache=True, failures=log.failures())
 
         def conclude(reason: str) -> Tuned:
             entry = _retime(space, default, log, reason)
             cache.store(key, entry)
-            return Tuned(entry, log.first_measurements(), from_cache=False)
+            return Tuned(entry, log.first_measurements(), from_cache=False, failures=log.failures())
 
         search = make_search(strategy, key.effort, space, seed, _noise(log, default))
+        for config in first:
+            log.recall(config)
         try:
             result = search.run(
                 space,
@@ -83,9 +96,8 @@ def tune(
                 time_budget=time_budget,
                 on_progress=on_progress,
             )
-        except SearchInterrupted:
-            conclude(StopReason.INTERRUPTED)
-            raise
+        except SearchInterrupted as interrupt:
+            raise TuningInterrupted(interrupt.result, conclude(StopReason.INTERRUPTED)) from None
         return conclude(result.stop_reason)
 
 

@@ -36,23 +36,24 @@ def shrunk_config(
     layers, table = config["num_hidden_layers"], config["vocab_size"] * config["hidden_size"]
     room = _WEIGHT_BYTES // choose_dtype(dtype, config).itemsize - table
     if not config.get("tie_word_embeddings"):
-        if table + min(layers, 2) * _layer_weights(config) <= room:
+        if table + min(layers, 2) * layer_weights(config) <= room:
             room -= table
         else:
             config["tie_word_embeddings"] = True
             mode.note("head", "own weights", "the embedding's")
     for key in filter(config.get, _EXPERT_KEYS):
-        while _layer_weights(config) > room and config[key] // 2 >= config["num_experts_per_tok"]:
+        while layer_weights(config) > room and config[key] // 2 >= config["num_experts_per_tok"]:
             config[key] //= 2
         mode.at_most("experts", given[key], config[key])
-    layers = mode.at_most("layers", layers, max(room // _layer_weights(config), 1))
+    layers = mode.at_most("layers", layers, max(room // layer_weights(config), 1))
     config["num_hidden_layers"] = layers
     if config.get("layer_types"):
         config["layer_types"] = config["layer_types"][:layers]
     return config
 
 
-def _layer_weights(config: Mapping[str, Any]) -> int:
+def layer_weights(config: Mapping[str, Any]) -> int:
+    """The number of weights in one layer of the model with this `config.json`."""
     hidden, heads = config["hidden_size"], config["num_attention_heads"]
     head_size = config.get("head_dim") or hidden // heads
     attention = 2 * (heads + (config.get("num_key_value_heads") or heads)) * head_size

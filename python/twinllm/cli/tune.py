@@ -1,132 +1,132 @@
 """`twinllm tune`."""
 
-import itertools
-import json
+import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-if TYPE_CHECKING:
-    from twinllm.autotune.recorded import RecordedSpace
-    from twinllm.autotune.replay import Replay
+from twinllm.cli.tune_replay import tune_recorded
 
 _NAMES_HELP = "separated by commas. By default they are told from the column names."
+_BUDGET_SECONDS = {"quick": 40.0, "normal": 40.0, "thorough": 160.0}
+
+
+def _for_model(description: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=description, rich_help_panel="Model", **settings)
+
+
+def _for_replay(description: str, **settings: Any) -> Any:
+    return typer.Option(help=description, rich_help_panel="Recorded spaces", **settings)
 
 
 def tune(
-    replay: Annotated[
-        list[Path],
-        typer.Option(metavar="FILE.csv", help="A recorded space, or a folder of them, to search."),
-    ],
-    more: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE.csv]...", help="More recorded spaces.")
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="MODEL",
+            help="A hub id, a folder, or a built-in shape such as qwen2.5-7b. "
+            "After --replay, more recorded spaces.",
+        ),
     ] = None,
+    *,
     search: Annotated[
-        Literal["guided", "pattern", "both"], typer.Option(help="Which search to run.")
+        Literal["guided", "pattern", "both"],
+        typer.Option(help="Which search to run; both needs --replay."),
     ] = "guided",
     effort: Annotated[
         Literal["quick", "normal", "thorough"], typer.Option(help="How long it keeps trying.")
     ] = "normal",
-    seed: Annotated[int, typer.Option(min=0, help="The first seed.")] = 0,
-    seeds: Annotated[int, typer.Option(min=1, max=10_000, help="Runs on each space.")] = 1,
-    choices: Annotated[
-        str | None, typer.Option(metavar="NAMES", help=f"Unordered parameters, {_NAMES_HELP}")
-    ] = None,
-    blocks: Annotated[
-        str | None, typer.Option(metavar="NAMES", help=f"Block sizes, {_NAMES_HELP}")
-    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="The search's seed, or the first of them.")] = 0,
     plot: Annotated[
         Path | None, typer.Option(help="Draw each run's progress in this .png, .svg or .pdf file.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    device: Annotated[str | None, _for_model("By default the GPU, if there is one.")] = None,
+    dtype: Annotated[str | None, _for_model("By default the checkpoint's.")] = None,
+    revision: Annotated[str | None, _for_model("A branch, tag or commit on the hub.")] = None,
+    max_rows: Annotated[
+        int | None, _for_model("Leave out the buckets of more tokens a step.", min=1)
+    ] = None,
+    time_budget: Annotated[
+        float | None, _for_model("Seconds: 40, or 160 when thorough. inf is no limit.", min=0)
+    ] = None,
+    retune: Annotated[bool | None, _for_model("Forget earlier measurements.", "--retune")] = None,
+    low_vram: Annotated[
+        bool | None, _for_model("Fit in 4 GiB. By default TWINLLM_DEV_LOW_VRAM decides.")
+    ] = None,
+    replay: Annotated[
+        list[Path] | None,
+        _for_replay("Search this file, or a folder of them. Needs no GPU.", metavar="FILE.csv"),
+    ] = None,
+    seeds: Annotated[int | None, _for_replay("Runs on each space: 1.", min=1, max=10_000)] = None,
+    choices: Annotated[
+        str | None, _for_replay(f"Unordered parameters, {_NAMES_HELP}", metavar="NAMES")
+    ] = None,
+    blocks: Annotated[
+        str | None, _for_replay(f"Block sizes, {_NAMES_HELP}", metavar="NAMES")
+    ] = None,
 ) -> None:
-    """Search recorded tuning spaces for their fastest config. Needs no GPU."""
+    """Tune the kernels for a model on this device. LLM then uses the results.
+
+    Only the model's config is read. Ctrl-C keeps the best so far, and a rerun continues.
+    """
     try:
         if plot is not None:
             from twinllm.autotune.plot import check_plot_path
 
             check_plot_path(plot)
-        spaces = _read_spaces([*replay, *(more or [])], _split(choices), _split(blocks))
-        replays = _replay_all(spaces, search, effort, range(seed, seed + seeds))
-        _print_replays(replays, as_json)
-        if plot is not None:
-            _plot_replays(plot, replays)
-    except (OSError, ValueError) as error:
+        if replay:
+            _refuse("a model, not --replay", device=device, dtype=dtype, revision=revision)
+            _refuse("a model, not --replay", max_rows=max_rows, time_budget=time_budget)
+            _refuse("a model, not --replay", retune=retune, low_vram=low_vram)
+            tune_recorded(
+                [*replay, *map(Path, targets or [])],
+                search=search,
+                effort=effort,
+                seeds=range(seed, seed + (seeds or 1)),
+                choices=choices,
+                blocks=blocks,
+                plot=plot,
+                as_json=as_json,
+            )
+            return
+        if targets is None or len(targets) != 1:
+            raise ValueError("name one model to tune, or recorded spaces with --replay FILE.csv")
+        _refuse("--replay", seeds=seeds, choices=choices, blocks=blocks)
+        if search == "both":
+            raise ValueError("--search both needs --replay")
+        if time_budget is not None and math.isnan(time_budget):
+            raise ValueError("--time-budget must be a number of seconds, not nan")
+
+        from twinllm.autotune.effort import Effort, Strategy
+        from twinllm.cli.tune_model import tune_model
+        from twinllm.low_vram import is_low_vram
+        from twinllm.tuning.model_tuner import Settings
+        from twinllm.tuning.plan import Request
+
+        request = Request(
+            model=targets[0],
+            revision=revision,
+            device=device or "auto",
+            dtype=dtype or "auto",
+            low_vram=is_low_vram(low_vram),
+            max_rows=max_rows,
+        )
+        settings = Settings(
+            effort=Effort(effort),
+            strategy=Strategy(search),
+            seed=seed,
+            time_budget=_BUDGET_SECONDS[effort] if time_budget is None else time_budget,
+            retune=bool(retune),
+        )
+        tune_model(request, settings, plot, as_json=as_json)
+    except (OSError, ValueError, RuntimeError, MemoryError) as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(1) from None
 
 
-def _split(names: str | None) -> list[str] | None:
-    return None if names is None else [name for name in names.split(",") if name.strip()]
-
-
-def _read_spaces(
-    paths: list[Path], choices: list[str] | None, blocks: list[str] | None
-) -> "list[RecordedSpace]":
-    from twinllm.autotune.recorded import read_recorded_space
-    from twinllm.tables import column_name
-
-    files = dict.fromkeys(file for path in paths for file in _csv_files(path))
-    spaces = [read_recorded_space(file, choices, blocks) for file in files]
-    known = {name for recorded in spaces for name in recorded.space.parameters}
-    for name in [*(choices or []), *(blocks or [])]:
-        if column_name(name) not in known:
-            raise ValueError(f"no file has the parameter {name!r}, only {', '.join(sorted(known))}")
-    return spaces
-
-
-def _csv_files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    files = sorted(file for file in path.iterdir() if file.suffix.lower() == ".csv")
-    if not files:
-        raise ValueError(f"the folder {path} has no .csv file")
-    return files
-
-
-def _replay_all(
-    spaces: "list[RecordedSpace]", search: str, effort: str, seeds: range
-) -> "list[Replay]":
-    from rich.console import Console
-    from rich.progress import Progress
-
-    from twinllm.autotune.effort import Effort, Strategy
-    from twinllm.autotune.replay import Replay, replay_once
-
-    strategies = list(Strategy) if search == "both" else [Strategy(search)]
-    console = Console(stderr=True)
-    replays = []
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Replaying", total=len(spaces) * len(strategies) * len(seeds))
-        for recorded, strategy in itertools.product(spaces, strategies):
-            runs = []
-            for seed in seeds:
-                runs.append(replay_once(recorded, strategy, Effort(effort), seed))
-                bar.advance(task)
-            replays.append(Replay(recorded, strategy, runs))
-    return replays
-
-
-def _print_replays(replays: "list[Replay]", as_json: bool) -> None:
-    from rich.console import Console
-
-    from twinllm.autotune.report import describe_run, replay_json, replay_table
-
-    if as_json:
-        print(json.dumps(replay_json(replays)))
-        return
-    for replay in replays:
-        if len(replay.runs) == 1:
-            print(describe_run(replay, replay.runs[0]))
-    Console().print(replay_table(replays))
-
-
-def _plot_replays(path: Path, replays: "list[Replay]") -> None:
-    from twinllm.autotune.plot import Panel, plot_progress
-
-    panels = [
-        Panel(recorded.name, {r.strategy: [run.result.history for run in r.runs] for r in group})
-        for recorded, group in itertools.groupby(replays, key=lambda replay: replay.recorded)
-    ]
-    plot_progress(path, panels)
+def _refuse(needed: str, **options: object) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise ValueError(f"--{name.replace('_', '-')} needs {needed}")

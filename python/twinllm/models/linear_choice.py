@@ -1,0 +1,28 @@
+"""How `twinllm tune` and `LLM` name a way to run a linear layer, and where they keep it."""
+
+from dataclasses import replace
+
+from twinllm.autotune.cache import TuningKey
+
+KERNEL_VERSION = 1
+"""Raised when a tiling changes its meaning or the kernel its defaults, which voids every result."""
+
+Choice = str
+"""`DEFAULT`, `TORCH`, or the numbers of a `LinearTiling`, as in `16,8,4,2`."""
+DEFAULT: Choice = "default"
+TORCH: Choice = "torch"
+TILING_FIELDS = ("weight_rows", "tokens", "splits", "stages")
+
+# The most rows of each bucket. A GPU's follow the kernel's tiles, up to where torch takes over.
+_BUCKET_ENDS = {"cuda": (1, 8, 16, 32, 64, 96, 128, 192, 256), "cpu": (1, 4, 16, 64, 256, 1024)}
+
+
+def buckets(device_type: str) -> list[range]:
+    """The numbers of rows that share a choice."""
+    ends = _BUCKET_ENDS[device_type]
+    return [range(before + 1, end + 1) for before, end in zip((0, *ends), ends, strict=False)]
+
+
+def bucket_key(model: TuningKey, bucket: range) -> TuningKey:
+    """The key of the entry whose config has a `Choice` for each of a model's linear layers."""
+    return replace(model, shape={**model.shape, "rows": bucket[-1]})
