@@ -50,7 +50,7 @@ def test_every_workload_fits_the_lean_pool_of_the_smallest_card(name):
 
 def test_throughput_says_what_shrank(model_folder, device, monkeypatch):
     monkeypatch.setattr("twinllm.bench.throughput.device_rates", lambda *_: Rates(1e13, 1e15))
-    monkeypatch.setattr(shrinking, "_WEIGHT_BYTES", 1)
+    monkeypatch.setattr(shrinking, "WEIGHT_BYTES", 1)
     command = ["throughput", "--model", model_folder, "--device", device, "--load-format", "dummy"]
     [row] = json.loads(bench(*command, "--workload", "single", "--json").stdout)
     assert (row["low_vram"], row["output_tokens"]) == (True, 128)

@@ -9,7 +9,7 @@ from twinllm.low_vram import BUDGET_BYTES, LowVramMode
 from twinllm.models.data_types import choose_dtype
 
 # The rest is for the CUDA context, the KV pool, graphs and activations.
-_WEIGHT_BYTES = BUDGET_BYTES // 2
+WEIGHT_BYTES = BUDGET_BYTES // 2
 _SIZE_KEYS = (
     "num_hidden_layers",
     "vocab_size",
@@ -34,7 +34,7 @@ def shrunk_config(
     if not (mode.is_on and has_sizes):
         return config
     layers, table = config["num_hidden_layers"], config["vocab_size"] * config["hidden_size"]
-    room = _WEIGHT_BYTES // choose_dtype(dtype, config).itemsize - table
+    room = WEIGHT_BYTES // choose_dtype(dtype, config).itemsize - table
     if not config.get("tie_word_embeddings"):
         if table + min(layers, 2) * layer_weights(config) <= room:
             room -= table

@@ -19,11 +19,18 @@ def tune_model(request: Request, settings: Settings, plot: Path | None, *, as_js
     """Reports the buckets that were stored, also when an error or Ctrl-C then goes on."""
     start, tuner = time.monotonic(), None
     console = Console(stderr=True)
-    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    columns = (
+        TextColumn("{task.description}"),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
     try:
         with (
             Worker("twinllm.tuning.workbench:Workbench", request) as worker,
-            Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar,
+            Progress(
+                *columns, console=console, transient=True, disable=not console.is_terminal
+            ) as bar,
         ):
             task = bar.add_task("Starting", total=None)
             if settings.strategy == Strategy.GUIDED:

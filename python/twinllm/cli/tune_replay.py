@@ -21,7 +21,9 @@ def tune_recorded(
     plot: Path | None,
     as_json: bool,
 ) -> None:
-    replays = _replay_all(_read_spaces(paths, _split(choices), _split(blocks)), search, effort, seeds)
+    replays = _replay_all(
+        _read_spaces(paths, _split(choices), _split(blocks)), search, effort, seeds
+    )
     _print_replays(replays, as_json)
     if plot is not None:
         _plot_replays(plot, replays)

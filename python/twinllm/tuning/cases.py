@@ -70,7 +70,8 @@ class LinearCase:
     def use(self, choices: Mapping[str, Choice]) -> None:
         _use({self._role: self._linears}, choices, self._rows)
 
-    def check(self, run_all: Call) -> None:  # noqa: ARG002 - a chain would add up its results.
+    def check(self, run_all: Call) -> None:
+        """One launch, since a chain would add up its results."""
         self._out.copy_(self._before)
         self.calls[0]()
         if wrong := int((~((self._out - self._expected).abs_() <= self._allowed)).sum()):
@@ -84,7 +85,9 @@ class LayersCase:
         config, like, self._rows = decoder.config, decoder.embedding, rows
         self._linears = linears_by_role(decoder)
         # A CPU takes its layers a few at a time, since one pass over all of them can take long.
-        self.units_per_call = count = len(decoder.layers) if like.is_cuda else min(len(decoder.layers), 2)
+        self.units_per_call = count = (
+            len(decoder.layers) if like.is_cuda else min(len(decoder.layers), 2)
+        )
         blocks = CONTEXT_TOKENS // _BLOCK_SIZE
         shape = (rows * blocks, count, 2, config.num_kv_heads, _BLOCK_SIZE, config.head_size)
         pool = like.new_zeros(shape)

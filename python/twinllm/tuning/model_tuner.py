@@ -136,7 +136,9 @@ class ModelTuner:
         job = _Job(role, rows, key, space, lambda one: {role: space.choice(one)}, space.untuned)
         self._tune(job, done.runs, self._share())
 
-    def _conclude(self, done: _Searches, reason_if_short: str, time_budget: float | None) -> BucketResult:
+    def _conclude(
+        self, done: _Searches, reason_if_short: str, time_budget: float | None
+    ) -> BucketResult:
         """Confirms what the searches found, and stores it where `LLM` looks."""
         searched = [role for role in self.plan.roles if role in done.runs]
         in_layer = [role for role in searched if self.plan.roles[role].is_in_layer]
@@ -185,8 +187,12 @@ class ModelTuner:
         self._tune(job, runs, None)
         return bool(runs[part].entry.config["tuned"])
 
-    def _store(self, done: _Searches, outcomes: Mapping[str, Outcome], reason_if_short: str) -> TuningEntry:
-        counted = [(self.plan.num_layers if part == LAYERS else 1, one) for part, one in outcomes.items()]
+    def _store(
+        self, done: _Searches, outcomes: Mapping[str, Outcome], reason_if_short: str
+    ) -> TuningEntry:
+        counted = [
+            (self.plan.num_layers if part == LAYERS else 1, one) for part, one in outcomes.items()
+        ]
         has_all = len(done.runs) > len(self._roles(done.bucket))
         complete = has_all and all(run.entry.complete for run in done.runs.values())
         entry = TuningEntry(
@@ -203,7 +209,9 @@ class ModelTuner:
             self.cache.store(key, entry)
         return entry
 
-    def _step_key(self, step: str, shape: Mapping[str, int], rows: int, on_offer: object) -> TuningKey:
+    def _step_key(
+        self, step: str, shape: Mapping[str, int], rows: int, on_offer: object
+    ) -> TuningKey:
         """Measurements are recalled only where the same candidates were on offer."""
         digest = zlib.crc32(repr(on_offer).encode())
         shape = {**shape, "rows": rows, "candidates": digest}
@@ -219,7 +227,9 @@ class ModelTuner:
         def measure(config: Config) -> float:
             choices = job.choices_of(config)
             try:
-                return float(self._bench.call("measure", job.part, job.rows, choices, timeout=timeout))
+                return float(
+                    self._bench.call("measure", job.part, job.rows, choices, timeout=timeout)
+                )
             except (TimeoutError, FaultError):
                 self._set_up(job)  # In a new worker.
                 raise

@@ -74,7 +74,9 @@ def _change(outcome: Outcome | None) -> str:
 
 
 def _failures(result: BucketResult) -> list[tuple[str, dict[str, Any], str | None]]:
-    return [(part, one.config, one.error) for part, run in result.runs.items() for one in run.failures]
+    return [
+        (part, one.config, one.error) for part, run in result.runs.items() for one in run.failures
+    ]
 
 
 def _bucket_json(result: BucketResult) -> dict[str, Any]:

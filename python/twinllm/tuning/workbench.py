@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +10,13 @@ import torch
 
 from twinllm.autotune.worker import FaultError
 from twinllm.bench.shapes import SHAPE_NAMES, shape_config
-from twinllm.bench.shrinking import layer_weights
+from twinllm.bench.shrinking import WEIGHT_BYTES, layer_weights, shrunk_config
 from twinllm.engine.args import EngineArgs
 from twinllm.engine.config import DEFAULT_NUM_SEQS, EngineConfig
 from twinllm.engine.device import choose_device
 from twinllm.engine.lean import NUM_SEQS
 from twinllm.engine.shortage import explaining_shortage
-from twinllm.low_vram import BUDGET_BYTES, LowVramMode
+from twinllm.low_vram import LowVramMode
 from twinllm.models.config import DecoderConfig, UnsupportedModelError
 from twinllm.models.data_types import choose_dtype
 from twinllm.models.linear_choice import TORCH, Choice, buckets
@@ -30,8 +29,6 @@ from twinllm.tuning.plan import LAYERS, Plan, Request, Role
 from twinllm.tuning.timers import CpuTimer, GraphTimer, Stopwatch, cold_bytes
 
 _ACCUMULATING = ("output", "down")
-# What low-VRAM mode leaves beside the CUDA context, copies of a weight and the reference.
-_LOW_VRAM_WEIGHT_BYTES = BUDGET_BYTES // 2
 _STAND_IN_VOCABULARY = 1024
 _KEPT_STOPWATCHES = 4  # The finalists and the default, which are timed in turn.
 
@@ -45,8 +42,10 @@ class Workbench:
             raise ValueError(f"only twinllm's own decoder has kernels to tune: {error}") from None
         device, dtype = choose_device(request.device), choose_dtype(request.dtype, given)
         mode = LowVramMode(request.low_vram)
-        sample = _sample_of(config, layer_weights(given) * dtype.itemsize, dtype, device, mode)
-        self._engine_config = EngineConfig.settle(EngineArgs(low_vram=mode.is_on), config, device, dtype)
+        sample = _sample_of(given, dtype, device, mode)
+        self._engine_config = EngineConfig.settle(
+            EngineArgs(low_vram=mode.is_on), config, device, dtype
+        )
         with self._explaining_shortage():
             if device.type == "cuda":
                 torch.cuda.set_device(device)
@@ -152,19 +151,15 @@ def _read_config(request: Request) -> dict[str, Any]:
 
 
 def _sample_of(
-    config: DecoderConfig,
-    layer_bytes: int,
-    dtype: torch.dtype,
-    device: torch.device,
-    mode: LowVramMode,
+    given: Mapping[str, Any], dtype: torch.dtype, device: torch.device, mode: LowVramMode
 ) -> DecoderConfig:
     """The model with only as many layers as it takes to overflow the device's cache."""
-    layers = min(max(math.ceil(cold_bytes(device) / layer_bytes), 2), config.num_layers)
-    vocab_size = config.vocab_size
-    room = _LOW_VRAM_WEIGHT_BYTES - vocab_size * config.hidden_size * dtype.itemsize
-    if mode.is_on and room < layer_bytes:
-        vocab_size, room = min(vocab_size, _STAND_IN_VOCABULARY), _LOW_VRAM_WEIGHT_BYTES
+    enough = math.ceil(cold_bytes(device) / (layer_weights(given) * dtype.itemsize))
+    layers = min(max(enough, 2), given["num_hidden_layers"])
+    few = {**given, "num_hidden_layers": layers, "layer_types": None, "tie_word_embeddings": True}
+    sample = shrunk_config(few, dtype, mode)
+    least = layer_weights(sample) + sample["vocab_size"] * sample["hidden_size"]
+    if mode.is_on and least * dtype.itemsize > WEIGHT_BYTES:
+        sample["vocab_size"] = _STAND_IN_VOCABULARY
         mode.note(HEAD, "tuned", "left out")
-    layers = mode.at_most("layers", layers, max(room // layer_bytes, 1))
-    windows = config.windows[:layers]
-    return replace(config, windows=windows, vocab_size=vocab_size, tied_embeddings=True)
+    return DecoderConfig.from_dict(sample)
