@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from twinllm.cli.low_vram_mode import mode_from_environment
+
 _SIZES_KIB = (4, 16, 64, 256, 1024)
 _TARGET_SPEEDUP = 2
 
@@ -22,6 +24,7 @@ def bench_all_reduce(
     """Time an all-reduce of CPU ranks through user buffers, beside gloo's."""
     from twinllm.bench.all_reduce import measure_all_reduce
 
+    mode = mode_from_environment()
     try:
         timings = measure_all_reduce(ranks, [size * 1024 for size in kib or _SIZES_KIB], rounds)
     except (ValueError, RuntimeError, MemoryError) as error:
@@ -29,8 +32,10 @@ def bench_all_reduce(
         raise typer.Exit(1) from None
     if as_json:
         rows = [asdict(timing) | {"speedup": timing.speedup} for timing in timings]
-        print(json.dumps({"ranks": ranks, "target_speedup": _TARGET_SPEEDUP, "sizes": rows}))
+        figures = {"ranks": ranks, "target_speedup": _TARGET_SPEEDUP, "sizes": rows}
+        print(json.dumps(figures | mode.report()))
         return
+    mode.announce()
     print(f"{'size':>11} {'user buffers':>14} {'gloo':>14}  speedup (target {_TARGET_SPEEDUP}x)")
     for timing in timings:
         print(
