@@ -24,14 +24,15 @@ PYTHON_LAYERS = {
     "bindings": [],
     "parity": [],
     "autotune": [],
-    "models": ["bindings"],
+    "models": ["bindings", "autotune"],
     "transfer": ["bindings"],
     "engine": ["models", "transfer"],
     "ranks": ["engine"],
     "llm": ["ranks"],
     "server": ["llm"],
     "bench": ["llm"],
-    "cli": ["server", "bench", "parity", "autotune"],
+    "tuning": ["bench"],
+    "cli": ["server", "tuning", "parity"],
 }
 #: The layer of each name that the package itself exports lazily.
 EXPORTS = {"LLM": "llm", "SamplingParams": "engine"}

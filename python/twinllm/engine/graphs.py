@@ -60,7 +60,7 @@ def capture(
     """
     stream, buckets = torch.cuda.current_stream(), executor._graph_buckets()
     memory, graphs = torch.cuda.graph_pool_handle(), []
-    with _collector_off(), progress("Capturing graphs", len(buckets), "graph") as advance:
+    with collector_off(), progress("Capturing graphs", len(buckets), "graph") as advance:
         for bucket in buckets:
             check_stop()
             graph = torch.cuda.CUDAGraph()
@@ -78,7 +78,7 @@ def capture(
 
 
 @contextmanager
-def _collector_off() -> Iterator[None]:
+def collector_off() -> Iterator[None]:
     """A finalizer that frees device memory in the middle of a capture would break it."""
     was_on = gc.isenabled()
     gc.disable()

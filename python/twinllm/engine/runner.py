@@ -11,8 +11,10 @@ from twinllm.engine.config import EngineConfig
 from twinllm.engine.pool import GpuBudget, allocate_pool, blocks_for_cpu, scoring_bytes
 from twinllm.engine.progress import progress
 from twinllm.engine.shortage import explaining_shortage, free_bytes
+from twinllm.models.decoder import Decoder
 from twinllm.models.definition import ModelDefinition
 from twinllm.models.model import Model
+from twinllm.models.tunings import apply_tunings
 from twinllm.models.world import ALONE, World
 
 LogitsHook = Callable[[torch.Tensor, Sequence[LogitsRow]], None]
@@ -92,9 +94,12 @@ class Runner:
                 taken.append(free - free_bytes(config.device))
                 advance()
 
-            return definition.load(
+            model = definition.load(
                 config.dtype, config.device, config.model.max_seq_len, on_layer, self._world
             )
+        if isinstance(model, Decoder) and self._world.size == 1:
+            apply_tunings(model, low_vram=config.low_vram.is_on)
+        return model
 
     def _attach_pool(self, num_blocks: int, executor_config: ExecutorConfig) -> None:
         self.kv_pool = allocate_pool(self._config, num_blocks)

@@ -13,7 +13,7 @@ import torch
 from twinllm.autotune.cache import TuningCache, TuningKey
 from twinllm.bindings import kernels
 from twinllm.models.config import DecoderConfig
-from twinllm.models.decoder import Decoder
+from twinllm.models.decoder import Decoder, Mlp
 from twinllm.models.linear import Linear, Product
 from twinllm.models.linear_choice import (
     DEFAULT,
@@ -26,7 +26,6 @@ from twinllm.models.linear_choice import (
 )
 
 HEAD = "head"
-_LAYER_ROLES = ("qkv", "output", "gate_up", "down")
 _SIZES = ("hidden_size", "intermediate_size", "num_heads", "num_kv_heads", "head_size")
 
 
@@ -48,8 +47,15 @@ def apply_tunings(decoder: Decoder, *, low_vram: bool) -> None:
 
 def linears_by_role(decoder: Decoder) -> dict[str, list[Linear]]:
     """The layers of one role have one shape."""
-    linears = {role: [getattr(layer, role) for layer in decoder.layers] for role in _LAYER_ROLES}
-    return linears | {HEAD: [decoder.head]}
+    mlps = [layer.mlp for layer in decoder.layers if isinstance(layer.mlp, Mlp)]
+    linears = {
+        "qkv": [layer.qkv for layer in decoder.layers],
+        "output": [layer.output for layer in decoder.layers],
+        "gate_up": [mlp.gate_up for mlp in mlps],
+        "down": [mlp.down for mlp in mlps],
+        HEAD: [decoder.head],
+    }
+    return {role: group for role, group in linears.items() if group}
 
 
 def model_key(
@@ -57,6 +63,8 @@ def model_key(
 ) -> TuningKey:
     """Models that differ only in their weights or their number of layers share it."""
     shape = {name: getattr(config, name) for name in (*_SIZES, "vocab_size")}
+    if experts := config.experts:
+        shape |= {"experts": experts.count, "top_k": experts.top_k, "width": experts.width}
     dtype_name = str(dtype).removeprefix("torch.")
     return TuningKey(
         "linear", KERNEL_VERSION, _device_model(device), shape, dtype_name, low_vram=low_vram

@@ -2,6 +2,7 @@
 #include <array>
 #include <limits>
 
+#include "base/error.h"
 #include "base/rounding.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/routines.h"
@@ -18,10 +19,35 @@ constexpr int64_t kMinBlockRows = 8 * kBlockRowStep;
 /// Rows that are packed at once, which bounds the scratch memory.
 constexpr int64_t kMaxPackedRows = 512;
 
-int64_t rows_per_block(const Routines& loops, int64_t rows, int64_t k) {
+/// The size of the equal parts, each of at most `most`, that `rows` divide into.
+int64_t even_share(int64_t rows, int64_t most) {
+  return ceil_div(rows, ceil_div(rows, most));
+}
+
+int32_t rows_per_block(int64_t rows, int64_t most) {
+  return static_cast<int32_t>(round_up(even_share(rows, most), kBlockRowStep));
+}
+
+LinearTiling default_tiling(const Routines& loops, int64_t rows, int64_t k) {
   const int64_t fitting = kBlockBytes / loops.packed_bytes(kBlockRowStep, k);
   const int64_t most = std::clamp(fitting * kBlockRowStep, kMinBlockRows, kMaxBlockRows);
-  return round_up(ceil_div(rows, ceil_div(rows, most)), kBlockRowStep);
+  const int64_t panels = 1 + kElementsPerThread / (kPanelRows * k * ceil_div(rows, kBlockRowStep));
+  return {.weight_rows = static_cast<int32_t>(panels * kPanelRows),
+          .tokens = rows_per_block(rows, most),
+          .splits = 1,
+          .stages = 2};
+}
+
+/// A sum is never split, so that every tiling gives the same bits.
+void check_tiling(const LinearTiling& tiling) {
+  const auto [weight_rows, tokens, splits, stages] = tiling;
+  require(weight_rows > 0 && weight_rows % kPanelRows == 0 && tokens > 0 &&
+              tokens % kBlockRowStep == 0 && tokens <= kMaxBlockRows && splits == 1 &&
+              (stages == 1 || stages == 2),
+          "linear: a CPU's tiling has weight_rows a multiple of ", kPanelRows,
+          ", tokens a multiple of ", kBlockRowStep, " up to ", kMaxBlockRows,
+          ", splits=1 and 1 or 2 stages, got weight_rows=", weight_rows, ", tokens=", tokens,
+          ", splits=", splits, " and stages=", stages);
 }
 
 void linear_rows(const LinearArgs& args, const Routines& loops, int64_t first_row, int64_t rows) {
@@ -36,7 +62,9 @@ void linear_rows(const LinearArgs& args, const Routines& loops, int64_t first_ro
     scales[row] = args.norm_eps ? loops.inverse_rms(x, k, *args.norm_eps) : 1.0F;
   });
 
-  const int64_t block_rows = rows_per_block(loops, rows, k);
+  const LinearTiling tiling =
+      args.tiling == LinearTiling{} ? default_tiling(loops, rows, k) : args.tiling;
+  const int64_t block_rows = rows_per_block(rows, tiling.tokens);
   const auto block_at = [&](int64_t row) {
     return LinearBlock{.out = row_of(args.out, first_row + row),
                        .out_stride = args.out.strides[0],
@@ -49,10 +77,11 @@ void linear_rows(const LinearArgs& args, const Routines& loops, int64_t first_ro
                        .n = n,
                        .k = k,
                        .gated = args.gated,
-                       .accumulate = args.accumulate};
+                       .accumulate = args.accumulate,
+                       .fetch_ahead = tiling.stages > 1};
   };
   const int64_t panels = ceil_div(n, kPanelRows);
-  const int64_t grain = 1 + kElementsPerThread / (kPanelRows * k * ceil_div(rows, kBlockRowStep));
+  const int64_t grain = tiling.weight_rows / kPanelRows;
   parallel_for(ceil_div(rows, block_rows) * panels, grain, [&](int64_t begin, int64_t end) {
     while (begin < end) {
       const int64_t first = begin % panels;
@@ -67,12 +96,35 @@ void linear_rows(const LinearArgs& args, const Routines& loops, int64_t first_ro
 }  // namespace
 
 void linear(const LinearArgs& args) {
+  if (args.tiling != LinearTiling{}) {
+    check_tiling(args.tiling);
+  }
   const Routines& loops = routines(args.x.dtype);
   const int64_t rows = args.x.shape[0];
-  const int64_t share = ceil_div(rows, ceil_div(rows, kMaxPackedRows));
+  const int64_t share = even_share(rows, kMaxPackedRows);
   for (int64_t row = 0; row < rows; row += share) {
     linear_rows(args, loops, row, std::min(share, rows - row));
   }
+}
+
+std::vector<LinearTiling> linear_tilings(const LinearShape& shape) {
+  const int64_t rows = even_share(shape.rows, kMaxPackedRows);
+  const int64_t n = shape.weight.shape[0] / (shape.gated ? 2 : 1);
+  std::vector tilings{default_tiling(routines(shape.weight.dtype), rows, shape.weight.shape[1])};
+  const auto add = [&](const LinearTiling& tiling) {
+    if (std::ranges::find(tilings, tiling) == tilings.end()) {
+      tilings.push_back(tiling);
+    }
+  };
+  for (const int32_t weight_rows : {16, 64, 256, 1024}) {
+    for (const int64_t most : {12, 24, 48, 96, 192}) {
+      // A share of over half the weight leaves it all to one thread, and one such is enough.
+      for (int32_t stages = 2; stages > 0 && weight_rows / 2 <= std::max(n, kPanelRows); --stages) {
+        add({weight_rows, rows_per_block(rows, most), 1, stages});
+      }
+    }
+  }
+  return tilings;
 }
 
 int64_t linear_row_limit(const TensorView& weight) {

@@ -42,7 +42,8 @@ void multiply_panel(const LinearBlock& block, Panel panel, Panel next, float* su
     const int64_t ahead_offset = is_last ? 0 : offset + depth;
     const T* ahead_weights[kPanelRows];
     find_rows(block, ahead, ahead_offset, ahead_weights);
-    Lookahead<T> lookahead(ahead_weights, ahead.count, min(depth, block.k - ahead_offset), calls);
+    Lookahead<T> lookahead(ahead_weights, block.fetch_ahead ? ahead.count : 0,
+                           min(depth, block.k - ahead_offset), calls);
 
     const auto* packed =
         static_cast<const Operand<T>*>(block.packed_x) + offset / Dot<T>::kStep * kTileRows;

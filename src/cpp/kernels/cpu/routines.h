@@ -32,6 +32,7 @@ struct LinearBlock {
   int64_t k;
   bool gated;
   bool accumulate;
+  bool fetch_ahead;  // Asks for the next panel of the weight while it multiplies this one.
 };
 
 /// Queries of one sequence that share a KV head. Row `r` is head `r % group` of new token
