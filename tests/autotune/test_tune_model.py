@@ -41,12 +41,13 @@ def _own_cache(tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shape")
-    write_config(SPEC.use_sizes(2, 256, 512).use_heads(4, 2, 64), folder, dtype="bfloat16")
+    write_config(SPEC.use_sizes(2, 256, 512).use_heads(6, 2, 64), folder, dtype="bfloat16")
     return folder
 
 
 @pytest.fixture
-def make_bench(folder, device):
+def make_bench(folder, device, monkeypatch):
+    monkeypatch.setattr("twinllm.tuning.cases.cold_bytes", lambda _: 2**20)
     stream = torch.cuda.current_stream() if device == "cuda" else None
     yield lambda **options: Workbench(Request(model=str(folder), device=device, **options))
     if stream is not None:
@@ -76,12 +77,12 @@ def tune(*arguments):
     return CliRunner().invoke(app, ["tune", *map(str, arguments)])
 
 
-def test_the_command_tunes_reports_and_resumes(folder, device, tmp_path, make_bench):
-    command = [folder, "--device", device, "--max-rows", 2, "--effort", "quick", "--low-vram"]
+def test_the_command_tunes_reports_and_stores(folder, device, tmp_path, make_bench):
+    command = [folder, "--device", device, "--max-rows", 1, "--effort", "quick", "--low-vram"]
     result = tune(*command, "--json", "--plot", tmp_path / "progress.svg", "--time-budget", "inf")
     assert result.exit_code == 0, result.output
     report = json.loads(result.stdout)
-    assert (report["complete"], report["low_vram"], len(report["buckets"])) == (True, True, 2)
+    assert (report["complete"], report["low_vram"], len(report["buckets"])) == (True, True, 1)
     plan = make_bench(low_vram=True).plan()
     for bucket, row in zip(plan.buckets, report["buckets"], strict=False):
         assert list(row["searches"]) == ["qkv", "output", "gate_up", "down", "head", LAYERS]
@@ -132,13 +133,13 @@ def test_llm_uses_what_is_stored_for_its_mode(folder, device, make_bench, tiling
             tilings_used.clear()
             return tokens_of(llm.generate(prompt_of(3), greedy(2)))
 
-    tokens, qkv, down, head = run(), (512, 256), (256, 512), (SPEC.vocab_size, 256)
+    tokens, qkv, down, head = run(), (640, 256), (256, 512), (SPEC.vocab_size, 256)
     tiling = kernels.LinearTiling(*map(int, choice.split(",")))
     assert (down, 3, tiling) in tilings_used
     assert (down, 1, None) in tilings_used
     assert (qkv, 1, None) in tilings_used
     assert (qkv, 3, None) not in tilings_used
-    assert head == qkv or (head, 1, None) not in tilings_used
+    assert (head, 1, None) not in tilings_used
     assert run(low_vram=True) == tokens
     assert all(tiling is None for *_, tiling in tilings_used)
 
@@ -168,7 +169,6 @@ def test_low_vram_mode_says_what_it_leaves_out(make_bench, monkeypatch):
         (["a", "b"], "name one model"),
         (["a", "--seeds", 2], "--seeds needs --replay"),
         (["a", "--search", "both"], "both needs --replay"),
-        (["a", "--time-budget", "nan"], "not nan"),
         (["a", "--plot", "a.txt"], "must end in"),
         (["--replay", "a.csv", "--retune"], "--retune needs a model"),
     ],

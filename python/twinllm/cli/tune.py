@@ -1,6 +1,5 @@
 """`twinllm tune`."""
 
-import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -96,8 +95,6 @@ def tune(
         _refuse("--replay", seeds=seeds, choices=choices, blocks=blocks)
         if search == "both":
             raise ValueError("--search both needs --replay")
-        if time_budget is not None and math.isnan(time_budget):
-            raise ValueError("--time-budget must be a number of seconds, not nan")
 
         from twinllm.autotune.effort import Effort, Strategy
         from twinllm.cli.tune_model import tune_model
