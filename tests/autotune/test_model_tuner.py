@@ -43,7 +43,7 @@ class MadeUpBench:
             roles=roles,
             buckets=[ONE, FEW],
             num_layers=10,
-            overlaps_launches=True,
+            is_gpu=True,
             mode=mode,
         )
 

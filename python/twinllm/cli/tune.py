@@ -8,7 +8,6 @@ import typer
 from twinllm.cli.tune_replay import tune_recorded
 
 _NAMES_HELP = "separated by commas. By default they are told from the column names."
-_BUDGET_SECONDS = {"quick": 40.0, "normal": 40.0, "thorough": 160.0}
 
 
 def _for_model(description: str, *names: str, **settings: Any) -> Any:
@@ -48,7 +47,7 @@ def tune(
         int | None, _for_model("Leave out the buckets of more tokens a step.", min=1)
     ] = None,
     time_budget: Annotated[
-        float | None, _for_model("Seconds: 40, or 160 when thorough. inf is no limit.", min=0)
+        float | None, _for_model("Seconds: 40 on a GPU, 240 on a CPU. inf is no limit.", min=0)
     ] = None,
     retune: Annotated[bool | None, _for_model("Forget earlier measurements.", "--retune")] = None,
     low_vram: Annotated[
@@ -114,7 +113,7 @@ def tune(
             effort=Effort(effort),
             strategy=Strategy(search),
             seed=seed,
-            time_budget=_BUDGET_SECONDS[effort] if time_budget is None else time_budget,
+            time_budget=time_budget,
             retune=bool(retune),
         )
         tune_model(request, settings, plot, as_json=as_json)

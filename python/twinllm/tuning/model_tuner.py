@@ -17,13 +17,16 @@ from twinllm.models.linear_choice import DEFAULT, Choice, bucket_key
 from twinllm.tuning.plan import LAYERS, Plan
 from twinllm.tuning.spaces import ChoiceSpace
 
+_GPU_BUDGET_SECONDS = 40.0  # With start-up, under a minute.
+_CPU_BUDGET_SECONDS = 240.0
+_THOROUGH_BUDGETS = 4
 _PATIENT_SECONDS = 600.0
 # A candidate has hung once it takes this long, and this many times as long as its reference did.
 _HANG_SECONDS = 5.0
 _HANG_FACTOR = 30
 # A search may take this many equal shares of the time left, since most need less than one.
 _SHARES = 2
-# Where launches overlap, the fastest few alone are each tried among their neighbours.
+# A GPU's launches overlap, so there the fastest few alone are each tried among their neighbours.
 _RIVALS = 2
 _RIVAL_MARGIN = 1.1
 
@@ -39,7 +42,7 @@ class Settings:
     effort: Effort = Effort.NORMAL
     strategy: Strategy = Strategy.GUIDED
     seed: int = 0
-    time_budget: float = math.inf  # Seconds for the whole model.
+    time_budget: float | None = None  # Seconds for the whole model; by default by the device.
     retune: bool = False
 
 
@@ -96,7 +99,10 @@ class ModelTuner:
         self._bench = bench
         self._settings = settings
         self._key = replace(self.plan.key, effort=settings.effort)
-        self._deadline = time.monotonic() + settings.time_budget
+        if (budget := settings.time_budget) is None:
+            budget = _GPU_BUDGET_SECONDS if self.plan.is_gpu else _CPU_BUDGET_SECONDS
+            budget *= _THOROUGH_BUDGETS if settings.effort == Effort.THOROUGH else 1
+        self._deadline = time.monotonic() + budget
 
     def run(self, on_search: Callable[[range, str], None] = lambda *_: None) -> None:
         """`on_search` is told the bucket and the part before each of the `searches`."""
@@ -158,7 +164,7 @@ class ModelTuner:
     def _offers(self, space: ChoiceSpace, run: Tuned) -> list[Choice]:
         """The default, the winner, and where neighbours matter the closest of the others."""
         configs = [run.entry.config]
-        if self.plan.overlaps_launches:
+        if self.plan.is_gpu:
             failed = [taken.config for taken in run.failures]
             close = [taken for taken in run.history if taken.time < _RIVAL_MARGIN * run.entry.time]
             close.sort(key=lambda taken: taken.time)

@@ -35,5 +35,5 @@ class Plan:
     roles: Mapping[str, Role]
     buckets: list[range]
     num_layers: int
-    overlaps_launches: bool  # Then a kernel's speed depends on its neighbours.
+    is_gpu: bool
     mode: LowVramMode

@@ -64,7 +64,7 @@ class Workbench:
             roles={role: self._role(role, every[-1][-1]) for role in self._linears},
             buckets=[bucket for bucket in every if bucket[0] <= most],
             num_layers=config.num_layers,
-            overlaps_launches=device.type == "cuda",
+            is_gpu=device.type == "cuda",
             mode=mode,
         )
         self._cases: dict[tuple[str, int], Case] = {}  # The one in use.
