@@ -1,8 +1,13 @@
 """A linear layer with the norm before it, the activation after it or the residual fused in."""
 
+from collections.abc import Mapping
+from typing import Literal
+
 import torch
 
 from twinllm.bindings import kernels
+
+Product = kernels.LinearTiling | Literal["torch"]
 
 
 class Linear:
@@ -13,34 +18,48 @@ class Linear:
     ) -> None:
         self.weight = weight
         self.bias = bias
-        self._gated = gated
-        self._norm_eps: float | None = None
+        self.gated = gated
+        self.tuned: Mapping[int, Product] = {}  # By the number of rows, where not the default.
+        self.norm_eps: float | None = None
         self._unfolded_gain: torch.Tensor | None = None
-        self._row_limit = kernels.linear_row_limit(weight)
+        self.row_limit = kernels.linear_row_limit(weight)
         self._norm_row_limit = kernels.linear_row_limit(weight, normed=True)
 
     def take_norm(self, gain: torch.Tensor, eps: float) -> None:
         """Makes the layer apply an RMS norm first. `gain` is float32."""
-        self._norm_eps = eps
+        self.norm_eps = eps
         if _survives_folding(self.weight, gain):
             self.weight.mul_(gain)
         else:
             self._unfolded_gain = gain.to(self.weight.dtype)
             self._norm_row_limit = 0
 
+    def tilings(self, rows: int) -> list[kernels.LinearTiling]:
+        """Those that fit the kernel's call for so many rows, its own first."""
+        normed = self.norm_eps is not None and rows <= self._norm_row_limit
+        return kernels.linear_tilings(self.weight, rows, self.gated, normed)
+
     def __call__(self, out: torch.Tensor, x: torch.Tensor, *, accumulate: bool = False) -> None:
         """Writes the result to `out`, or adds it."""
-        is_fused = x.shape[0] <= self._row_limit
-        norm_eps = self._norm_eps
-        if norm_eps is not None and x.shape[0] > self._norm_row_limit:
+        rows, norm_eps = x.shape[0], self.norm_eps
+        product = self.tuned.get(rows) or (None if rows <= self.row_limit else "torch")
+        if norm_eps is not None and (isinstance(product, str) or rows > self._norm_row_limit):
             normed = torch.empty_like(x)
             kernels.rms_norm(normed, x, self._unfolded_gain, norm_eps)
             x, norm_eps = normed, None
-        if is_fused:
+        if not isinstance(product, str):
             kernels.linear(
-                out, x, self.weight, self.bias, norm_eps, self._gated, accumulate, prefetch=True
+                out,
+                x,
+                self.weight,
+                self.bias,
+                norm_eps,
+                self.gated,
+                accumulate,
+                prefetch=True,
+                tiling=product,
             )
-        elif self._gated:
+        elif self.gated:
             kernels.gated_silu(out, torch.nn.functional.linear(x, self.weight, self.bias))
         elif accumulate:
             out.addmm_(x, self.weight.T)

@@ -14,7 +14,10 @@ TORCH: Choice = "torch"
 TILING_FIELDS = ("weight_rows", "tokens", "splits", "stages")
 
 # The most rows of each bucket. A GPU's follow the kernel's tiles, up to where torch takes over.
-_BUCKET_ENDS = {"cuda": (1, 8, 16, 32, 64, 96, 128, 192, 256), "cpu": (1, 4, 16, 64, 256, 1024)}
+_BUCKET_ENDS = {
+    "cuda": (1, 8, 16, 32, 64, 96, 128, 160, 192, 256),
+    "cpu": (1, 4, 16, 64, 256, 1024),
+}
 
 
 def buckets(device_type: str) -> list[range]:

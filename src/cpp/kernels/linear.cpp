@@ -48,7 +48,7 @@ std::vector<LinearTiling> linear_tilings(const LinearShape& shape) {
   check_weight("linear_tilings", shape.weight);
   require(shape.rows > 0 && shape.rows <= INT32_MAX,
           "linear_tilings: rows must be from 1 to 2**31 - 1, got ", shape.rows);
-  return shape.weight.device.is_cuda() ? cuda::linear_tilings(shape) : std::vector<LinearTiling>{};
+  return shape.weight.device.is_cuda() ? cuda::linear_tilings(shape) : cpu::linear_tilings(shape);
 }
 
 }  // namespace twinllm::kernels

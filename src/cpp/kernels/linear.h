@@ -7,7 +7,11 @@
 
 namespace twinllm::kernels {
 
-/// How a GPU divides a product among its threads. All zeros leave the choice to the kernel.
+/// How a product is divided among threads. All zeros leave the choice to the kernel. The fields
+/// tell of a GPU. On a CPU `weight_rows` are the fewest that a thread takes at a time, `tokens` the
+/// most that pass over the weight together, `splits` is 1, and 2 `stages` fetch the weight ahead.
+///
+/// Tuned tilings are stored, so a change of meaning or of a default raises Python's KERNEL_VERSION.
 struct LinearTiling {
   /// Rows of `weight` for each thread block: 8, 16, 32 or 48, and on Hopper 64, 128, 192 or 256.
   int32_t weight_rows = 0;
@@ -59,6 +63,7 @@ std::vector<LinearTiling> linear_tilings(const LinearShape& shape);
 namespace cpu {
 void linear(const LinearArgs& args);
 int64_t linear_row_limit(const TensorView& weight);
+std::vector<LinearTiling> linear_tilings(const LinearShape& shape);
 }  // namespace cpu
 namespace cuda {
 void linear(const LinearArgs& args);
