@@ -76,10 +76,11 @@ def check_linear(device, dtype, rows, n, k, fusions, margin=8, every_tiling=Fals
             assert_frame_is_intact(out)
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("rows", [3, 13, 59, 170, 250])
-def test_every_tiling(device, rows):
-    check_linear(device, torch.bfloat16, rows, 328, 1096, FUSIONS[-1], every_tiling=True)
-    check_linear(device, torch.float16, rows, 328, 1096, {"accumulate", "bias"}, every_tiling=True)
+def test_every_tiling(rows):
+    check_linear("cuda", torch.bfloat16, rows, 328, 1096, FUSIONS[-1], every_tiling=True)
+    check_linear("cuda", torch.float16, rows, 328, 1096, {"accumulate", "bias"}, every_tiling=True)
 
 
 @every_dtype
