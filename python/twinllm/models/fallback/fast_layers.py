@@ -9,6 +9,7 @@ from transformers.activations import FastGELUActivation, NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from twinllm.bindings import kernels
+from twinllm.models.fallback.threads import on_all_threads
 from twinllm.models.linear import Linear
 
 _Forward = Callable[[torch.Tensor], torch.Tensor]
@@ -19,6 +20,11 @@ def speed_up(network: torch.nn.Module) -> None:
     for module in network.modules():
         if (forward := _faster_forward(module)) is not None:
             vars(module)["forward"] = forward
+
+
+def leaves_products_to_torch(network: torch.nn.Module) -> bool:
+    """Whether a sped-up network has stacks of weights, such as experts, that no kernel takes."""
+    return any(parameter.dim() > 2 for parameter in network.parameters())
 
 
 def _faster_forward(module: Any) -> _Forward | None:
@@ -42,7 +48,7 @@ def _data(parameter: torch.Tensor | None) -> torch.Tensor | None:
 def _linear(layer: Linear, x: torch.Tensor) -> torch.Tensor:
     outputs, inputs = layer.weight.shape
     out = x.new_empty(*x.shape[:-1], outputs)
-    layer(out.view(-1, outputs), x.reshape(-1, inputs).contiguous())
+    on_all_threads(layer, out.view(-1, outputs), x.reshape(-1, inputs).contiguous())
     return out
 
 

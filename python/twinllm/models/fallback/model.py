@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,8 +10,13 @@ from torch.utils.dlpack import from_dlpack
 
 from twinllm.bindings import kernels
 from twinllm.models.fallback import hooks
+from twinllm.models.fallback.fast_layers import leaves_products_to_torch
 from twinllm.models.fallback.survey import AttentionCall, Survey
+from twinllm.models.fallback.threads import on_all_threads, torch_on_one_thread
 from twinllm.models.model import Batch
+
+# Of the residual stream. torch itself splits no plain elementwise operation below this.
+_SMALL_STEP_ELEMENTS = 2**15
 
 
 class FallbackModel:
@@ -20,12 +26,17 @@ class FallbackModel:
         self._network = network
         self._shape = shape
         self._picks_rows = "logits_to_keep" in inspect.signature(network.forward).parameters
+        self._needs_torch_threads = leaves_products_to_torch(network)
 
     def __call__(self, batch: Batch, kv_caches: Sequence[torch.Tensor]) -> torch.Tensor:
         ids, positions = from_dlpack(batch.input_ids), from_dlpack(batch.positions)
         rows = from_dlpack(batch.logit_rows).long()
         layers = zip(self._shape.calls, kv_caches, strict=True)
-        with hooks.hooked(_PagedAttention(self._shape, batch.attention, layers)):
+        is_small = ids.is_cpu and len(ids) * self._shape.hidden_size <= _SMALL_STEP_ELEMENTS
+        with (
+            torch_on_one_thread() if is_small and not self._needs_torch_threads else nullcontext(),
+            hooks.hooked(_PagedAttention(self._shape, batch.attention, layers)),
+        ):
             if self._picks_rows:
                 logits = hooks.run_row(self._network, ids, positions, logits_to_keep=rows)
             else:
@@ -68,7 +79,8 @@ class _PagedAttention:
         ]
         tokens = query.shape[2]
         out = kv_cache.new_empty(1, tokens, self._heads, self._head_size)
-        kernels.attention(
+        on_all_threads(
+            kernels.attention,
             out.view(tokens, -1),
             torch.cat(parts, dim=2).view(tokens, -1),
             kv_cache,
