@@ -70,7 +70,10 @@ def gpt2(tmp_path_factory):
         ("phi", MLP | {"qk_layernorm": True}),
         ("phi3", GROUPED | {"sliding_window": 20}),
         ("gemma", GEMMA),
-        ("gemma2", GEMMA | MIXED | {"attn_logit_softcapping": None, "final_logit_softcapping": 2.0}),
+        (
+            "gemma2",
+            GEMMA | MIXED | {"attn_logit_softcapping": None, "final_logit_softcapping": 2.0},
+        ),
         ("gemma3_text", GEMMA | MIXED),
         ("stablelm", GROUPED),
         ("olmo2", GROUPED),
