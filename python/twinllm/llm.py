@@ -171,15 +171,17 @@ class LLM:
         self,
         messages: Sequence[Message] | Sequence[Sequence[Message]],
         sampling_params: Params = None,
-        *,
         use_tqdm: bool = True,
+        *,
         priority: Sequence[int] | None = None,
         **template_options: Any,
     ) -> list[RequestOutput]:
         """Answers one conversation or several. `template_options` are those of `render_chat`."""
         fixed = {name: template_options.pop(name, None) for name in vllm_options.OF_CALLS}
         vllm_options.check_unknown("chat", fixed, vllm_options.OF_CALLS, [])
-        is_one = not messages or isinstance(messages[0], Mapping)
+        is_one = (
+            isinstance(messages, str | Mapping) or not messages or isinstance(messages[0], Mapping)
+        )
         prompts = []
         for index, conversation in enumerate([messages] if is_one else messages):
             with naming_prompt(index):
@@ -199,14 +201,16 @@ class LLM:
         chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> str:
         """The text of a conversation under the model's chat template, or under `chat_template`."""
-        return self._builder.tokenizer.render_chat(
-            messages,
-            chat_template=chat_template,
-            add_generation_prompt=add_generation_prompt,
-            continue_final_message=continue_final_message,
-            tools=tools,
-            **(chat_template_kwargs or {}),
-        )
+        options = {
+            "chat_template": chat_template,
+            "add_generation_prompt": add_generation_prompt,
+            "continue_final_message": continue_final_message,
+            "tools": tools,
+        }
+        extra = dict(chat_template_kwargs or {})
+        for name in sorted(extra.keys() & {"chat_template", "messages", "tokenize"}):
+            raise ValueError(f"chat_template_kwargs cannot set {name!r}")
+        return self._builder.tokenizer.render_chat(messages, **options | extra)
 
     def encode_chat(self, messages: Sequence[Message], **template_options: Any) -> list[int]:
         """The token ids of `render_chat`. The template alone decides on special tokens."""

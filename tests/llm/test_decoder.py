@@ -74,7 +74,8 @@ def shard(folder):
     places = {name: f"part-{index % 3}.safetensors" for index, name in enumerate(tensors)}
     for file in set(places.values()):
         save_file({name: tensors[name] for name in places if places[name] == file}, folder / file)
-    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    index = {"metadata": {}, "weight_map": places}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
     (folder / "model.safetensors").unlink()
 
 

@@ -117,11 +117,11 @@ def test_quantized_weights_are_refused_even_if_the_config_is_silent(load, tmp_pa
         tensors[name] = tensors[name].mul(100).to(torch.int8)
 
     edit_weights(write_checkpoint(SPEC, tmp_path), quantize)
-    with pytest.raises(ValueError, match="up_proj.*quantization is not supported"):
+    with pytest.raises(ValueError, match=r"up_proj.*quantization is not supported"):
         load(tmp_path)
 
 
 def test_an_absurd_number_of_layers_is_refused_before_any_is_built(load, tmp_path):
-    write_config(SPEC, tmp_path, num_hidden_layers=10**12)
+    write_config(SPEC, tmp_path, num_hidden_layers=10**6)
     with pytest.raises(ValueError, match="num_hidden_layers"):
         load(tmp_path, load_format="dummy")

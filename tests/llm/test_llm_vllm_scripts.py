@@ -144,6 +144,12 @@ def test_slips_in_the_settings_are_named(settings, llm):
         llm.generate(PROMPT, SamplingParams(**settings))
 
 
+@pytest.mark.parametrize("prompts", [None, [None, "a"], {"prompt_token_ids": "abc"}])
+def test_what_is_no_prompt_is_named(prompts, llm):
+    with pytest.raises(TypeError, match=r"prompt.* (must be|is) .*, not (None|'abc')"):
+        llm.generate(prompts)
+
+
 def test_a_processor_that_exits_ends_only_its_call(llm):
     with pytest.raises(RuntimeError, match="SystemExit"):
         llm.generate(PROMPT, greedy(logits_processors=[lambda ids, logits, **_: sys.exit()]))

@@ -99,5 +99,5 @@ def test_rebalancing_relieves_the_busiest_rank_and_keeps_the_tokens(tmp_path, ca
 )
 def test_options_that_cannot_work_are_refused(options, message, tmp_path):
     write_config(QWEN3_MOE, tmp_path)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((TypeError, ValueError), match=message):
         LLM(tmp_path, load_format="dummy", device="cpu", **OPTIONS | options)

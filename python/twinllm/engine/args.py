@@ -7,6 +7,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Self
 
 from twinllm.engine import vllm_options
@@ -21,6 +22,11 @@ if TYPE_CHECKING:
 
 EPLB_STEP_INTERVAL = 500
 _LONGEST_WAIT_SECONDS = 7 * 24 * 3600
+_KINDS: dict[type, tuple[type, str]] = {
+    bool: (bool, "True or False"),
+    int: (Integral, "an integer"),
+    float: (Real, "a number"),
+}
 
 
 def _option(flag_type: type, default: object, description: str) -> Any:
@@ -128,7 +134,10 @@ class EngineArgs:
         """Like the constructor, but names the nearest known option for an unknown one."""
         known = [option.name for option in fields(cls)]
         vllm_options.check_unknown("LLM", options, vllm_options.OF_LLM, known)
-        return cls(**{name: options[name] for name in known if options.get(name) is not None})
+        given = {name: options[name] for name in known if options.get(name) is not None}
+        if given.get("max_model_len") == -1:  # vLLM's way to ask for the most that fits.
+            del given["max_model_len"]
+        return cls(**given)
 
     def json_object(self, option: str) -> Mapping[str, Any]:
         """The value of an option that is a dict, or JSON on the command line."""
@@ -143,11 +152,11 @@ class EngineArgs:
 
     def __post_init__(self) -> None:
         """Checks the options that never reach the core."""
+        for option in fields(self):
+            _check_type(option.name, getattr(self, option.name), option.metadata["type"])
         _check_choice("load_format", self.load_format, ("auto", "safetensors", "dummy"))
         _check_choice("model_impl", self.model_impl, ("auto", "native", "transformers"))
         _check_choice("generation_config", self.generation_config, ("auto", "vllm"))
-        if not isinstance(self.low_vram, bool | None):
-            raise TypeError(f"low_vram must be True, False or None, not {self.low_vram!r}")
         if self.gpu_memory_utilization is not None and not 0 < self.gpu_memory_utilization <= 1:
             raise ValueError(
                 f"gpu_memory_utilization must be in (0, 1], not {self.gpu_memory_utilization}"
@@ -157,7 +166,7 @@ class EngineArgs:
                 f"distributed_timeout_seconds must be from 1 to {_LONGEST_WAIT_SECONDS}, "
                 f"not {self.distributed_timeout_seconds}"
             )
-        for name in ("block_size", "num_kv_blocks", "tensor_parallel_size"):
+        for name in ("block_size", "num_kv_blocks", "max_model_len", "tensor_parallel_size"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise ValueError(f"{name} must be at least 1, not {value}")
         self._check_balancing()
@@ -169,10 +178,17 @@ class EngineArgs:
             )
         for name, least in (("num_redundant_experts", 0), ("eplb_step_interval", 1)):
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, int) and value >= least):
+            if value is not None and value < least:
                 raise ValueError(f"{name} must be an integer from {least}, not {value!r}")
             if value and not self.enable_eplb:
                 raise ValueError(f"{name} needs enable_eplb")
+
+
+def _check_type(name: str, value: object, flag_type: type) -> None:
+    """A text such as "false" must not pass for True."""
+    kind, wanted = _KINDS.get(flag_type, (object, ""))
+    if value is not None and not isinstance(value, kind):
+        raise TypeError(f"{name} must be {wanted}, not {value!r:.80}")
 
 
 def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

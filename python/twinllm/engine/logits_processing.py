@@ -21,6 +21,10 @@ def process_logits(logits: torch.Tensor, rows: Sequence[LogitsRow], router: Rout
             logits[row.row] = _processed(logits[row.row], row.output_token_ids, state)
         except Exception as error:  # The request's reader raises it.
             router.fail_request(row.request_id, error)
+        except (SystemExit, KeyboardInterrupt) as error:
+            router.fail_request(
+                row.request_id, RuntimeError(f"a logits processor raised {error!r}")
+            )
 
 
 def _processed(logits: torch.Tensor, output_ids: list[int], state: RequestState) -> torch.Tensor:
@@ -37,4 +41,5 @@ def _processed(logits: torch.Tensor, output_ids: list[int], state: RequestState)
 
 def _takes_prompt(processor: LogitsProcessor) -> bool:
     parameters = inspect.signature(processor).parameters.values()
-    return sum(parameter.default is parameter.empty for parameter in parameters) > 2
+    positional = (one for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD)
+    return sum(one.default is one.empty for one in positional) > 2

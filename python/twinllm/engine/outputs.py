@@ -1,11 +1,12 @@
 """What a request returns. Names and meanings are vLLM's."""
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from twinllm.bindings.executor import RequestPerfMetrics
 
 
-@dataclass(slots=True)
+@dataclass
 class Logprob:
     logprob: float
     rank: int
@@ -17,7 +18,7 @@ class Logprob:
 Logprobs = dict[int, Logprob]
 
 
-@dataclass(slots=True)
+@dataclass
 class CompletionOutput:
     """One of a request's `n` samples. In a stream, its text, ids and logprobs are the new ones."""
 
@@ -30,6 +31,7 @@ class CompletionOutput:
     """`stop`, `length`, `abort`, `timeout` or `error`; None until the sample ends."""
     stop_reason: int | str | None = None
     """The stop string or the one of `stop_token_ids` that ended it."""
+    lora_request: ClassVar[None] = None
 
     def finished(self) -> bool:
         return self.finish_reason is not None
@@ -44,7 +46,7 @@ class CompletionOutput:
         self.finish_reason, self.stop_reason = later.finish_reason, later.stop_reason
 
 
-@dataclass(slots=True)
+@dataclass
 class RequestOutput:
     """The result for one prompt. In a stream, `outputs` holds only the samples with news."""
 
@@ -63,6 +65,9 @@ class RequestOutput:
     """From `LLM.prefill`: lets another engine go on. Whoever has it can read the prompt."""
     error: str | None = None
     """Why a request with a ticket did not get its KV blocks."""
+    lora_request: ClassVar[None] = None
+    encoder_prompt: ClassVar[None] = None
+    encoder_prompt_token_ids: ClassVar[None] = None
 
     def add(self, later: "RequestOutput") -> None:
         """Appends what a stream gave next for the same request."""

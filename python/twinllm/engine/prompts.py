@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from numbers import Number
 from typing import Any, NamedTuple
 
 from twinllm.bindings.executor import ContextPhaseParams, RequestType
@@ -191,8 +192,10 @@ def naming_prompt(index: int) -> Iterator[None]:
 def _as_list(prompts: Prompts) -> list[Any]:
     if isinstance(prompts, str | bytes | Mapping):
         return [prompts]
+    if not isinstance(prompts, Iterable):
+        raise TypeError(f"prompts must be one prompt or a list of them, not {prompts!r:.80}")
     listed = list(prompts.tolist() if hasattr(prompts, "tolist") else prompts)
-    return [listed] if listed and not isinstance(listed[0], Iterable) else listed
+    return [listed] if listed and isinstance(listed[0], Number) else listed
 
 
 def _as_ids(ids: Any) -> list[int]:
@@ -203,8 +206,11 @@ def _as_ids(ids: Any) -> list[int]:
 
 def _content_of_dict(prompt: Mapping[str, Any]) -> Any:
     for key in prompt.keys() - _DICT_KEYS:
-        raise ValueError(f"the key {key!r} is not supported; these are: {', '.join(_DICT_KEYS)}")
-    ids = prompt.get("prompt_token_ids")
+        if prompt[key] is not None:
+            known = ", ".join(_DICT_KEYS)
+            raise ValueError(f"the key {key!r} is not supported; these are: {known}")
+    if isinstance(ids := prompt.get("prompt_token_ids"), str):
+        raise TypeError(f"prompt_token_ids must be a list of ids, not {ids!r:.80}")
     return prompt.get("prompt") if ids is None else ids
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 from twinllm.bindings.executor import OutputConfig, Request, SamplingConfig
@@ -22,6 +23,8 @@ LogitsProcessor = Callable[..., "torch.Tensor"]
 MODEL_DEFAULTED = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 MAX_STOP_STRINGS = 256
 MAX_STOP_LENGTH = 4096
+_LISTS = ("stop", "stop_token_ids", "allowed_token_ids", "bad_words", "logits_processors")
+_SWITCHES = ("ignore_eos", "detokenize", "skip_special_tokens", "include_stop_str_in_output")
 # Priorities this far from 0 map halfway to the ends of the core's range.
 _PRIORITY_SCALE = 1024
 
@@ -71,6 +74,10 @@ class SamplingParams:
     kv_cache_retention_config: KvCacheRetentionConfig | None = None
 
     def __post_init__(self) -> None:
+        for name in _LISTS:  # A generator would be used up by the check.
+            value = getattr(self, name)
+            if isinstance(value, Iterable) and not isinstance(value, Sequence):
+                setattr(self, name, value.tolist() if hasattr(value, "tolist") else list(value))
         self.to_request([0])
 
     @classmethod
@@ -102,7 +109,7 @@ class SamplingParams:
         """The core's request, which checks every range. `defaults` fill the fields left at None."""
         self._check_python_fields()
         stop_ids = [*(self.stop_token_ids or ()), *(() if self.ignore_eos else end_ids)]
-        return Request(
+        request = Request(
             prompt_ids,
             2**31 - 1 if self.max_tokens is None else self.max_tokens,
             streaming=streaming,
@@ -121,6 +128,13 @@ class SamplingParams:
             kv_cache_retention_config=self.kv_cache_retention_config,
             processes_logits=bool(self.logits_processors),
         )
+        if self.max_tokens is not None and self.min_tokens > self.max_tokens:
+            raise ValueError(
+                f"min_tokens is {self.min_tokens}, above max_tokens of {self.max_tokens}"
+            )
+        if self.min_tokens and (allowed := self.allowed_token_ids) and set(allowed) <= {*stop_ids}:
+            raise ValueError("every one of allowed_token_ids ends the output before min_tokens")
+        return request
 
     def _sampling_config(self, defaults: Mapping[str, Any]) -> SamplingConfig:
         settings = dict(defaults)
@@ -139,6 +153,16 @@ class SamplingParams:
         )
 
     def _check_python_fields(self) -> None:
+        for name in _LISTS:
+            if (value := getattr(self, name)) is not None and not isinstance(value, Sequence):
+                raise TypeError(f"{name} must be a list, not {value!r:.80}")
+        for name in _SWITCHES:
+            if (value := getattr(self, name)) not in (False, True):
+                raise TypeError(f"{name} must be True or False, not {value!r:.80}")
+        if not isinstance(self.priority, int | Real):
+            raise TypeError(f"priority must be a number, not {self.priority!r:.80}")
+        if not abs(self.priority) <= 2**64:
+            raise ValueError("priority must be from -2**64 to 2**64")
         stops = self.stop_strings
         if len(stops) > MAX_STOP_STRINGS:
             raise ValueError(f"stop has {len(stops)} strings; the limit is {MAX_STOP_STRINGS}")

@@ -118,15 +118,20 @@ class Tokenizer:
 
     def render_chat(self, messages: Sequence[Message], **options: Any) -> str:
         """Applies the chat template. `options` are those of `apply_chat_template`."""
-        from jinja2 import TemplateError
-
+        if isinstance(messages, str | Mapping):
+            raise TypeError(f"a conversation is a list of messages, not {messages!r:.80}")
         if not messages:
             raise ValueError("a conversation needs at least one message")
         plain = [_with_plain_content(message) for message in messages]
+        pretrained = self.pretrained()
+        if not options.get("chat_template") and not pretrained.chat_template:
+            raise ValueError(f"{self._source.name} has no chat template; pass chat_template")
         try:
-            text: str = self.pretrained().apply_chat_template(plain, tokenize=False, **options)
-        except TemplateError as error:
+            text: str = pretrained.apply_chat_template(plain, tokenize=False, **options)
+        except Exception as error:  # A template is a program, and may raise anything.
             raise ValueError(f"the chat template refused the conversation: {error}") from None
+        if text == options.get("chat_template"):
+            raise ValueError(f"chat_template must be a template's text or name, not {text!r:.80}")
         return text
 
     @cached_property
@@ -210,12 +215,11 @@ def _content(token: object) -> str | None:
 
 def _with_plain_content(message: Message) -> Message:
     """Joins OpenAI's content parts, which the templates of text models do not know."""
-    if not isinstance(message, Mapping) or "role" not in message:
+    if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
         raise ValueError(f"a message must be a dict with a role and a content, not {message!r:.80}")
-    content = message.get("content") or ""
-    if not isinstance(content, str):
-        content = "\n".join(map(_text_of_part, content))
-    plain = {**message, "content": content}
+    content = message.get("content")
+    parts = content if isinstance(content, list | tuple) else [] if content is None else [content]
+    plain = {**message, "content": "\n".join(map(_text_of_part, parts))}
     # Templates take the mere presence of the key for a call.
     if calls := plain.pop("tool_calls", None):
         plain["tool_calls"] = [_with_parsed_arguments(call) for call in calls]

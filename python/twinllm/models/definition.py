@@ -14,6 +14,8 @@ from twinllm.models.source import TRANSFORMERS_LOCK, ModelSource
 from twinllm.models.weights import CheckpointWeights, DummyWeights
 from twinllm.models.world import ALONE, World
 
+_MAX_LAYERS = 2**14
+
 
 class ModelShape(Protocol):
     @property
@@ -94,6 +96,9 @@ def define_model(
     config = source.config
     if not config:
         raise FileNotFoundError(f"{source.name} has no config.json")
+    for key in ("num_hidden_layers", "num_layers", "n_layer"):
+        if isinstance(layers := config.get(key), int) and layers > _MAX_LAYERS:
+            raise ValueError(f"{key} is {layers} in {source.name}; the limit is {_MAX_LAYERS}")
 
     def checkpoint() -> CheckpointWeights | None:
         return None if dummy else CheckpointWeights(source, safetensors_only=safetensors_only)
@@ -115,5 +120,6 @@ def define_model(
             trust_remote_code=trust_remote_code,
             on_tensor_cores=on_tensor_cores,
         )
-    checkpoint()  # transformers reads the files, but would not name a damaged one.
+    if weights := checkpoint():
+        weights.check_types()  # transformers would cast quantized weights without a word.
     return definition

@@ -77,6 +77,13 @@ class CheckpointWeights:
             raise ValueError(f"{key} in {path} is {stored.dtype}; quantization is not supported")
         return stored
 
+    def check_types(self) -> None:
+        """Refuses a quantized weight. Other tensors, such as saved masks, may have any type."""
+        with self.files_kept_open():
+            for name in self.names:
+                if name.endswith(".weight"):
+                    self.stored(name, self.mapped(name).shape)
+
     @contextmanager
     def files_kept_open(self) -> Iterator[None]:
         """For many small weights in a row: opening a file parses a header that lists them all."""

@@ -152,14 +152,17 @@ class FallbackDefinition:
 
     def _read_weights(self, dtype: torch.dtype) -> Any:
         folder = self._source.folder
-        with _without_progress_bars():
-            network, report = AutoModelForCausalLM.from_pretrained(
-                folder,
-                weights_only=True,
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,
-                **self._options(dtype),
-            )
+        try:
+            with _without_progress_bars():
+                network, report = AutoModelForCausalLM.from_pretrained(
+                    folder,
+                    weights_only=True,
+                    output_loading_info=True,
+                    ignore_mismatched_sizes=True,
+                    **self._options(dtype),
+                )
+        except (LookupError, TypeError, AttributeError) as error:
+            raise ValueError(f"transformers cannot load {folder}: {error!r}") from error
         # transformers fills these with random numbers and goes on.
         for name in sorted(report["missing_keys"]):
             raise ValueError(f"the weight {name} is missing from the checkpoint in {folder}")

@@ -58,7 +58,7 @@ class SelfCheck:
         """Raises ValueError if the logits differ, as when tokens meet outside attention."""
         dtype, length = self._pool.dtype, self._length
         cuts = sorted({0, length // 3, length // 2, length - 1, length})
-        batches = (self._batch(range(start, end)) for start, end in pairwise(cuts))
+        batches = [self._batch(range(start, end)) for start, end in pairwise(cuts)]
         error = self._error(torch.cat([model(batch, self._pool.unbind(1)) for batch in batches]))
         if not error <= _TOLERANCES[dtype]:
             raise ValueError(
@@ -69,7 +69,9 @@ class SelfCheck:
     def is_capturable(self, model: Model) -> bool:
         """Whether a step on a GPU never waits for it. A capture that fails cannot be undone."""
         batch, kv_caches = self._batch(range(self._length)), self._pool.unbind(1)
-        return not _waits_for_gpu(lambda: model(batch, kv_caches))
+        waits = _waits_for_gpu(lambda: model(batch, kv_caches))
+        torch.cuda.current_stream().synchronize()  # The batch's plan must outlive its kernels.
+        return not waits
 
     def _error(self, logits: torch.Tensor) -> float:
         """The median over tokens, since rounding can send one or two to other experts."""
