@@ -98,7 +98,7 @@ class ModelTuner:
         self._searches_left = self.searches
         self._bench = bench
         self._settings = settings
-        self._key = replace(self.plan.key, effort=settings.effort)
+        self._key: TuningKey = replace(self.plan.key, effort=settings.effort)
         if (budget := settings.time_budget) is None:
             budget = _GPU_BUDGET_SECONDS if self.plan.is_gpu else _CPU_BUDGET_SECONDS
             budget *= _THOROUGH_BUDGETS if settings.effort == Effort.THOROUGH else 1
