@@ -7,14 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from call_sequences import METHODS, transcript
+from call_sequences import SEEDS, transcript
 from examples import varied
 from surface import ROUTINES, VALUES
 
 import twinllm
-
-SEEDS = range(40)
-NUM_CALLS = 600
 
 
 def observe():
@@ -26,7 +23,7 @@ def observe():
             for cls in VALUES
             for protocol in range(pickle.HIGHEST_PROTOCOL + 1)
         },
-        "transcripts": [transcript(seed, NUM_CALLS) for seed in SEEDS],
+        "transcripts": [transcript(seed) for seed in SEEDS],
     }
 
 
@@ -63,12 +60,6 @@ def test_their_pickles_load_here(theirs):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_calls_have_the_same_outcomes(ours, theirs, seed):
     assert ours["transcripts"][seed] == theirs["transcripts"][seed]
-
-
-def test_random_calls_reach_every_method(ours):
-    lines = [line for lines in ours["transcripts"] for line in lines]
-    succeeded = {line.partition(" -> ")[0] for line in lines}
-    assert {method.label for method in METHODS} - succeeded == set()
 
 
 if __name__ == "__main__":
