@@ -9,14 +9,14 @@ from twinllm.autotune.cache import TuningCache, TuningKey
 from twinllm.autotune.effort import Strategy
 from twinllm.autotune.worker import FaultError
 from twinllm.low_vram import LowVramMode
-from twinllm.models.linear_choice import TORCH, bucket_key
+from twinllm.models.linear_choice import FUSED, TILING_FIELDS, TORCH, bucket_key, tiled
 from twinllm.tuning import report
 from twinllm.tuning.model_tuner import ModelTuner, Settings
 from twinllm.tuning.plan import LAYERS, Plan, Role
 
 KEY = TuningKey("linear", 1, "made up", {"hidden_size": 8}, "bfloat16")
 ONE, FEW = range(1, 2), range(2, 9)
-OWN, GOOD, BEST, BAD = "8,16,4,2", "16,16,4,2", "32,16,4,2", "32,16,8,2"
+OWN, GOOD, BEST, BAD = (tiled(FUSED, [size] * len(TILING_FIELDS)) for size in (1, 2, 3, 4))
 TIMES = {OWN: 1.0, GOOD: 0.82, BEST: 0.8, BAD: 2.0, TORCH: 1.5}
 
 

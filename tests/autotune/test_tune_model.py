@@ -15,7 +15,16 @@ from twinllm.autotune.cache import DamagedTuningWarning, TuningCache, TuningEntr
 from twinllm.bindings import kernels
 from twinllm.cli import app
 from twinllm.low_vram import VARIABLE
-from twinllm.models.linear_choice import TORCH, bucket_key, buckets
+from twinllm.models.linear_choice import (
+    AFTER_NORM,
+    FUSED,
+    TILING_FIELDS,
+    TORCH,
+    bucket_key,
+    buckets,
+    parse,
+    tiled,
+)
 from twinllm.models.random_checkpoint import write_config
 from twinllm.tuning import workbench
 from twinllm.tuning.cases import WrongResultError
@@ -94,15 +103,24 @@ def test_the_command_tunes_reports_and_stores(folder, device, tmp_path, make_ben
     assert "gate_up" in (tmp_path / "progress.svg").read_text()
 
 
-def test_every_kind_of_candidate_passes_its_check(make_bench):
+def test_every_kind_of_candidate_passes_its_check(make_bench, monkeypatch):
+    # As on Hopper, where a norm apart can pay.
+    monkeypatch.setattr(kernels, "linear_row_limit", lambda _, normed=False: 16 if normed else 128)
     bench = make_bench()
+    assert [parse(bench.choices("qkv", n)[0])[0] for n in (1, 24, 130)] == [
+        FUSED,
+        AFTER_NORM,
+        TORCH,
+    ]
     for rows in (1, 24, 130):
         last = {}
         for role in bench.plan().roles:
             ways = bench.choices(role, rows)
-            assert len(ChoiceSpace(ways).untuned) == 2 < len(ways)
+            space = ChoiceSpace(ways)
+            assert len(space.untuned) == (3 if role in ("qkv", "gate_up") else 2) < len(ways)
             last[role] = next(way for way in reversed(ways) if way != TORCH)
-            assert all(bench.measure(role, rows, {role: way}) > 0 for way in (last[role], TORCH))
+            for way in (last[role], *map(space.choice, space.untuned)):
+                assert bench.measure(role, rows, {role: way}) > 0
         del last["head"]
         for choices in (last, dict.fromkeys(last, TORCH)):
             assert bench.measure(LAYERS, rows, choices) > 0
@@ -134,7 +152,7 @@ def test_llm_uses_what_is_stored_for_its_mode(folder, device, make_bench, tiling
             return tokens_of(llm.generate(prompt_of(3), greedy(2)))
 
     tokens, qkv, down, head = run(), (640, 256), (256, 512), (SPEC.vocab_size, 256)
-    tiling = kernels.LinearTiling(*map(int, choice.split(",")))
+    tiling = kernels.LinearTiling(**parse(choice)[1])
     assert (down, 3, tiling) in tilings_used
     assert (down, 1, None) in tilings_used
     assert (qkv, 1, None) in tilings_used
@@ -146,7 +164,10 @@ def test_llm_uses_what_is_stored_for_its_mode(folder, device, make_bench, tiling
 
 def test_a_damaged_or_unfit_entry_gives_one_warning_each(folder, device, make_bench):
     plan, (one, few, *_) = make_bench().plan(), buckets(device)
-    paths = [store(plan, one, down=TORCH), store(plan, few, down="7,7,7,7")]
+    paths = [
+        store(plan, one, down=TORCH),
+        store(plan, few, down=tiled(FUSED, [7] * len(TILING_FIELDS))),
+    ]
     paths[0].write_text("{")
     with pytest.warns(DamagedTuningWarning) as caught, LLM(folder, device=device, **OPTIONS) as llm:
         assert llm.generate(prompt_of(3), greedy(2))[0].finished

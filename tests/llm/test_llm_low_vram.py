@@ -110,8 +110,8 @@ def test_a_pool_that_is_too_large(model_folder, device):
 def test_weights_that_are_too_large(model_folder, device, monkeypatch):
     fill = CheckpointWeights.fill
 
-    def fill_until_the_last_layer(self, name, out):
-        too_much(device) if f"layers.{SPEC.num_layers - 1}" in name else fill(self, name, out)
+    def fill_until_the_last_layer(self, name, *rest):
+        too_much(device) if f"layers.{SPEC.num_layers - 1}" in name else fill(self, name, *rest)
 
     monkeypatch.setattr(CheckpointWeights, "fill", fill_until_the_last_layer)
     message = rf"weights: it needs at least 10485\d\d.\d\d GiB, and .* were free.*{VARIABLE}=1"

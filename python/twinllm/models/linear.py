@@ -1,13 +1,25 @@
 """A linear layer with the norm before it, the activation after it or the residual fused in."""
 
 from collections.abc import Mapping
-from typing import Literal
+from dataclasses import dataclass
 
 import torch
 
 from twinllm.bindings import kernels
 
-Product = kernels.LinearTiling | Literal["torch"]
+
+@dataclass(frozen=True)
+class Product:
+    """A way to run a layer. torch's product never has the norm fused in."""
+
+    uses_kernel: bool
+    fuses_norm: bool = False
+    tiling: kernels.LinearTiling | None = None
+
+
+_FUSED = Product(uses_kernel=True, fuses_norm=True)
+_AFTER_NORM = Product(uses_kernel=True)
+BY_TORCH = Product(uses_kernel=False)
 
 
 class Linear:
@@ -22,7 +34,7 @@ class Linear:
         self.tuned: Mapping[int, Product] = {}  # By the number of rows, where not the default.
         self.norm_eps: float | None = None
         self._unfolded_gain: torch.Tensor | None = None
-        self.row_limit = kernels.linear_row_limit(weight)
+        self._row_limit = kernels.linear_row_limit(weight)
         self._norm_row_limit = kernels.linear_row_limit(weight, normed=True)
 
     def take_norm(self, gain: torch.Tensor, eps: float) -> None:
@@ -34,20 +46,27 @@ class Linear:
             self._unfolded_gain = gain.to(self.weight.dtype)
             self._norm_row_limit = 0
 
-    def tilings(self, rows: int) -> list[kernels.LinearTiling]:
-        """Those that fit the kernel's call for so many rows, its own first."""
-        normed = self.norm_eps is not None and rows <= self._norm_row_limit
-        return kernels.linear_tilings(self.weight, rows, self.gated, normed)
+    def untuned(self, rows: int) -> Product:
+        if rows > self._row_limit:
+            return BY_TORCH
+        return _FUSED if self.norm_eps is None or rows <= self._norm_row_limit else _AFTER_NORM
+
+    def tilings(self, rows: int, *, fuses_norm: bool) -> list[kernels.LinearTiling]:
+        """Those that fit the kernel's call, its own first. Empty where a norm apart cannot pay."""
+        has_norm = self.norm_eps is not None
+        if not (fuses_norm or (has_norm and self._norm_row_limit < self._row_limit)):
+            return []
+        return kernels.linear_tilings(self.weight, rows, self.gated, has_norm and fuses_norm)
 
     def __call__(self, out: torch.Tensor, x: torch.Tensor, *, accumulate: bool = False) -> None:
         """Writes the result to `out`, or adds it."""
         rows, norm_eps = x.shape[0], self.norm_eps
-        product = self.tuned.get(rows) or (None if rows <= self.row_limit else "torch")
-        if norm_eps is not None and (isinstance(product, str) or rows > self._norm_row_limit):
+        product = self.tuned.get(rows) or self.untuned(rows)
+        if norm_eps is not None and not (product.fuses_norm and self._unfolded_gain is None):
             normed = torch.empty_like(x)
             kernels.rms_norm(normed, x, self._unfolded_gain, norm_eps)
             x, norm_eps = normed, None
-        if not isinstance(product, str):
+        if product.uses_kernel:
             kernels.linear(
                 out,
                 x,
@@ -57,7 +76,7 @@ class Linear:
                 self.gated,
                 accumulate,
                 prefetch=True,
-                tiling=product,
+                tiling=product.tiling,
             )
         elif self.gated:
             kernels.gated_silu(out, torch.nn.functional.linear(x, self.weight, self.bias))

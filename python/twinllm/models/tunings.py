@@ -14,15 +14,19 @@ from twinllm.autotune.cache import TuningCache, TuningKey
 from twinllm.bindings import kernels
 from twinllm.models.config import DecoderConfig
 from twinllm.models.decoder import Decoder, Mlp
-from twinllm.models.linear import Linear, Product
+from twinllm.models.linear import BY_TORCH, Linear, Product
 from twinllm.models.linear_choice import (
+    AFTER_NORM,
     DEFAULT,
+    FUSED,
     KERNEL_VERSION,
     TILING_FIELDS,
     TORCH,
     Choice,
     bucket_key,
     buckets,
+    parse,
+    tiled,
 )
 
 HEAD = "head"
@@ -71,21 +75,33 @@ def model_key(
     )
 
 
-def tiling_choices(linear: Linear, rows: int) -> list[Choice]:
-    """The tilings that fit, the kernel's own first."""
-    tilings = linear.tilings(rows)
-    return [",".join(str(getattr(tiling, name)) for name in TILING_FIELDS) for tiling in tilings]
+def list_choices(linear: Linear, rows: int) -> list[Choice]:
+    """Every way to run the layer. The kind that it takes untuned leads, and in each its default."""
+    kinds = {
+        kind: [
+            tiled(kind, (getattr(tiling, name) for name in TILING_FIELDS))
+            for tiling in linear.tilings(rows, fuses_norm=kind == FUSED)
+        ]
+        for kind in (FUSED, AFTER_NORM)
+    }
+    untuned, every = linear.untuned(rows), [*kinds[FUSED], *kinds[AFTER_NORM], TORCH]
+    own = kinds[FUSED if untuned.fuses_norm else AFTER_NORM] if untuned.uses_kernel else [TORCH]
+    # Where the kernel has no tilings, it is a choice all the same.
+    return list(dict.fromkeys([*(own or [DEFAULT]), *every]))
 
 
 def products(choice: Choice, bucket: range) -> dict[int, Product]:
     """The part of `Linear.tuned` for one bucket."""
-    if choice == DEFAULT:
-        return {}
-    return dict.fromkeys(bucket, "torch" if choice == TORCH else _tiling(choice))
+    return {} if choice == DEFAULT else dict.fromkeys(bucket, _product(choice))
 
 
-def _tiling(choice: Choice) -> kernels.LinearTiling:
-    return kernels.LinearTiling(*map(int, choice.split(",")))
+def _product(choice: Choice) -> Product:
+    kind, fields = parse(choice)
+    if kind == TORCH:
+        return BY_TORCH
+    return Product(
+        uses_kernel=True, fuses_norm=kind == FUSED, tiling=kernels.LinearTiling(**fields)
+    )
 
 
 @dataclass(frozen=True)
@@ -101,7 +117,10 @@ class _Fitting:
                 raise ValueError(f"{what} has {role}={choice!r}, which does not fit this kernel")
 
     def _fits(self, linear: Linear, choice: Choice) -> bool:
-        return choice in (DEFAULT, TORCH) or _tiling(choice) in linear.tilings(self.rows)
+        if choice in (DEFAULT, TORCH):
+            return True
+        product = _product(choice)
+        return product.tiling in linear.tilings(self.rows, fuses_norm=product.fuses_norm)
 
 
 def _device_model(device: torch.device) -> str:

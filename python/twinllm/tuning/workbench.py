@@ -19,10 +19,10 @@ from twinllm.engine.shortage import explaining_shortage
 from twinllm.low_vram import LowVramMode
 from twinllm.models.config import DecoderConfig, UnsupportedModelError
 from twinllm.models.data_types import choose_dtype
-from twinllm.models.linear_choice import TORCH, Choice, buckets
+from twinllm.models.linear_choice import Choice, buckets
 from twinllm.models.loader import DecoderLoader
 from twinllm.models.source import ModelSource
-from twinllm.models.tunings import HEAD, linears_by_role, model_key, tiling_choices
+from twinllm.models.tunings import HEAD, linears_by_role, list_choices, model_key
 from twinllm.models.weights import DummyWeights
 from twinllm.tuning.cases import CONTEXT_TOKENS, Case, LayersCase, LinearCase
 from twinllm.tuning.plan import LAYERS, Plan, Request, Role
@@ -75,9 +75,7 @@ class Workbench:
 
     def choices(self, role: str, rows: int) -> list[Choice]:
         """Every way to run the layer, first the one that it takes untuned."""
-        linear = self._linears[role]
-        tilings = tiling_choices(linear, rows)
-        return [*tilings, TORCH] if rows <= linear.row_limit else [TORCH, *tilings]
+        return list_choices(self._linears[role], rows)
 
     def set_up(self, part: str, rows: int) -> None:
         """Makes the inputs for a role or for `LAYERS`, so that no candidate is blamed for them."""

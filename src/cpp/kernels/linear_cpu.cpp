@@ -40,14 +40,18 @@ LinearTiling default_tiling(const Routines& loops, int64_t rows, int64_t k) {
 
 /// A sum is never split, so that every tiling gives the same bits.
 void check_tiling(const LinearTiling& tiling) {
-  const auto [weight_rows, tokens, splits, stages] = tiling;
+  const int32_t weight_rows = tiling.weight_rows;
+  const int32_t tokens = tiling.tokens;
+  const int32_t stages = tiling.stages;
+  const LinearTiling plain{
+      .weight_rows = weight_rows, .tokens = tokens, .splits = 1, .stages = stages};
   require(weight_rows > 0 && weight_rows % kPanelRows == 0 && tokens > 0 &&
-              tokens % kBlockRowStep == 0 && tokens <= kMaxBlockRows && splits == 1 &&
+              tokens % kBlockRowStep == 0 && tokens <= kMaxBlockRows && tiling == plain &&
               (stages == 1 || stages == 2),
           "linear: a CPU's tiling has weight_rows a multiple of ", kPanelRows,
           ", tokens a multiple of ", kBlockRowStep, " up to ", kMaxBlockRows,
-          ", splits=1 and 1 or 2 stages, got weight_rows=", weight_rows, ", tokens=", tokens,
-          ", splits=", splits, " and stages=", stages);
+          ", 1 or 2 stages and 1 of all else, got weight_rows=", weight_rows, ", tokens=", tokens,
+          ", splits=", tiling.splits, " and stages=", stages);
 }
 
 void linear_rows(const LinearArgs& args, const Routines& loops, int64_t first_row, int64_t rows) {
