@@ -5,7 +5,7 @@ import datetime
 import numpy as np
 
 from twinllm import bindings
-from twinllm.bindings import batch_manager, executor, kernels, runtime, testing
+from twinllm.bindings import batch_manager, executor, kernels, moe, runtime, testing, userbuffers
 
 bindings.KVCacheType("paged")
 model = bindings.ModelConfig(64, 1, 2, 1, 4, 2, max_seq_len=32)
@@ -46,3 +46,11 @@ kernels.AttentionPlan(pool[:, 0], 2, [1], [1], [[0]])
 kernels.SamplingPlan(logits, [sampling])
 runtime.MemoryCounters.instance()
 batch_manager.RuntimeBuffers(model, pool, cache, 8)
+
+batch_manager.CacheTransceiver("model", "here", 60.0)
+balancer = moe.MoeLoadBalancer(moe.MoeLoadBalanceMetaInfo(3, 2, 2), 0.9)
+balancer.record([1, 10, 1])
+balancer.rebalance(4)
+user_buffers = userbuffers.UserBuffersManager(bindings.WorldConfig(), 1024)
+user_buffers.allocate_userbuffers(16)
+userbuffers.SharedPool(64)
