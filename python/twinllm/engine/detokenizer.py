@@ -1,6 +1,6 @@
 """The text of one sample: decoded at once, or token by token with stop strings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from twinllm.engine.sampling_params import SamplingParams
 from twinllm.engine.tokenizer import Tokenizer
@@ -14,7 +14,7 @@ class Detokenizer:
     """Releases text once no later token can change it or make it part of a stop string."""
 
     def __init__(
-        self, tokenizer: Tokenizer, prompt_ids: Sequence[int], params: SamplingParams
+        self, tokenizer: Tokenizer, prompt_ids: Iterable[int], params: SamplingParams
     ) -> None:
         self.stop_string: str | None = None
         self._tokenizer = tokenizer

@@ -73,8 +73,9 @@ def _count_shared_blocks(states: Sequence[RequestState], size: int) -> int:
     total = 0
     for state in states:
         parent: object = state.params.cache_salt
+        ids = state.prompt_ids.listed
         # The block of a prompt's last token is always its own.
-        for end in range(size, len(state.prompt_ids), size):
-            parent = nodes.setdefault((parent, *state.prompt_ids[end - size : end]), len(nodes))
+        for end in range(size, len(ids), size):
+            parent = nodes.setdefault((parent, *ids[end - size : end]), len(nodes))
             total += 1
     return total - len(nodes)

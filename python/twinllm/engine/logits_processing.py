@@ -30,7 +30,7 @@ def process_logits(logits: torch.Tensor, rows: Sequence[LogitsRow], router: Rout
 def _processed(logits: torch.Tensor, output_ids: list[int], state: RequestState) -> torch.Tensor:
     shape = logits.shape
     for processor in state.params.logits_processors or ():
-        prompt = (state.prompt_ids,) if _takes_prompt(processor) else ()
+        prompt = (state.prompt_ids.listed,) if _takes_prompt(processor) else ()
         logits = processor(*prompt, output_ids, logits)
         if not isinstance(logits, torch.Tensor) or logits.shape != shape:
             raise ValueError(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from twinllm.bindings.executor import RequestPerfMetrics
+from twinllm.engine.prompt_ids import ListedOnRead
 
 
 @dataclass
@@ -54,7 +55,7 @@ class RequestOutput:
     prompt_index: int
     """The prompt's place in the call."""
     prompt: str | None
-    prompt_token_ids: list[int]
+    prompt_token_ids: ListedOnRead = ListedOnRead()
     prompt_logprobs: list[Logprobs | None] | None
     outputs: list[CompletionOutput]
     finished: bool

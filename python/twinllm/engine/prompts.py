@@ -3,14 +3,17 @@
 import hashlib
 import random
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import torch
 
 from twinllm.bindings.executor import ContextPhaseParams, RequestType
 from twinllm.engine.config import EngineConfig
+from twinllm.engine.prompt_ids import PromptIds
 from twinllm.engine.request_state import RequestState
 from twinllm.engine.sampling_params import MODEL_DEFAULTED, LogitsProcessor, SamplingParams
 from twinllm.engine.token_bans import AllowedTokens, BadWords
@@ -28,7 +31,7 @@ _DICT_KEYS = ("prompt", "prompt_token_ids", "cache_salt", "ticket")
 
 class _Draft(NamedTuple):
     text: str | None
-    ids: list[int] | None  # None while the text is still to be encoded.
+    ids: Sequence[int] | None  # None while the text is still to be encoded.
     params: SamplingParams
     prefilled: ContextPhaseParams | None = None
 
@@ -74,7 +77,7 @@ class RequestBuilder:
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         self.tokenizer.check_text(text, self._max_model_len)
-        return self.tokenizer.encode([text], add_special_tokens=add_special_tokens)[0]
+        return next(self.tokenizer.encode([text], add_special_tokens=add_special_tokens))
 
     def forget_prefixes(self) -> None:
         """Salts later requests anew, so that they match no block of an earlier one."""
@@ -149,7 +152,7 @@ class RequestBuilder:
         self.tokenizer.check_text(prompt, self._max_model_len)
         return _Draft(prompt, None, params)
 
-    def _state(self, index: int, draft: _Draft, ids: list[int], streamed: bool) -> RequestState:
+    def _state(self, index: int, draft: _Draft, ids: Sequence[int], streamed: bool) -> RequestState:
         params = draft.params
         if params.stop and self._tokenizer is None:
             raise ValueError("stop strings need a tokenizer, but skip_tokenizer_init is set")
@@ -159,34 +162,36 @@ class RequestBuilder:
         defaults = self._defaults
         if self._seeds is not None:
             defaults = defaults | {"seed": self._seeds.getrandbits(64)}
-        state = RequestState(
-            request=params.to_request(
-                ids,
-                end_ids=self._end_ids,
-                defaults=defaults,
-                streaming=streamed or bool(params.stop),
-            ),
+        request = params.to_request(
+            ids, end_ids=self._end_ids, defaults=defaults, streaming=streamed or bool(params.stop)
+        )
+        if draft.prefilled is not None:
+            request.request_type = RequestType.GENERATION_ONLY
+            request.context_phase_params = draft.prefilled
+        return RequestState(
+            request=request,
             params=params,
             prompt_index=index,
             prompt=draft.text,
-            prompt_ids=ids,
+            prompt_ids=PromptIds(request, ids),
             tokenizer=self._tokenizer if params.detokenize else None,
             is_streamed=streamed,
         )
-        if draft.prefilled is not None:
-            state.request.request_type = RequestType.GENERATION_ONLY
-            state.request.context_phase_params = draft.prefilled
-        return state
 
 
-@contextmanager
-def naming_prompt(index: int) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"prompt {index}: {error}") from None
-    except TypeError as error:
-        raise TypeError(f"prompt {index}: {error}") from None
+class naming_prompt:  # noqa: N801
+    """Puts the prompt's index in an error. A generator would cost as much as the work inside."""
+
+    def __init__(self, index: int) -> None:
+        self._index = index
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, (ValueError, TypeError)):
+            kind = ValueError if isinstance(error, ValueError) else TypeError
+            raise kind(f"prompt {self._index}: {error}") from None
 
 
 def _as_list(prompts: Prompts) -> list[Any]:
@@ -194,11 +199,19 @@ def _as_list(prompts: Prompts) -> list[Any]:
         return [prompts]
     if not isinstance(prompts, Iterable):
         raise TypeError(f"prompts must be one prompt or a list of them, not {prompts!r:.80}")
-    listed = list(prompts.tolist() if hasattr(prompts, "tolist") else prompts)
+    has_rows = getattr(prompts, "ndim", 1) == 2
+    listed = list(prompts.tolist() if hasattr(prompts, "tolist") and not has_rows else prompts)
     return [listed] if listed and isinstance(listed[0], Number) else listed
 
 
-def _as_ids(ids: Any) -> list[int]:
+def _as_ids(ids: Any) -> Sequence[int]:
+    """What the core reads by itself is passed on as it is."""
+    if isinstance(ids, (list, tuple, range)):
+        return ids
+    if isinstance(ids, torch.Tensor):
+        ids = ids.numpy(force=True)
+    if type(ids) is np.ndarray and ids.dtype.kind in "iu" and ids.dtype.isnative:
+        return cast("Sequence[int]", ids)
     if isinstance(ids, bytes) or not (isinstance(ids, Sequence) or hasattr(ids, "tolist")):
         raise TypeError(f"a prompt is a string or a list of token ids, not {ids!r:.80}")
     return list(ids.tolist() if hasattr(ids, "tolist") else ids)

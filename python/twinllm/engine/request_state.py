@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from twinllm.bindings.executor import FinishReason, Request, Result, TokenLogProbs
 from twinllm.engine.detokenizer import Detokenizer
 from twinllm.engine.outputs import CompletionOutput, Logprob, Logprobs, RequestOutput
+from twinllm.engine.prompt_ids import PromptIds
 from twinllm.engine.sampling_params import SamplingParams
 from twinllm.engine.tokenizer import Tokenizer
 
@@ -21,7 +22,7 @@ _FINISH_REASONS = {
 }
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class RequestState:
     """Once the request is queued, only the router's thread changes this."""
 
@@ -29,7 +30,7 @@ class RequestState:
     params: SamplingParams
     prompt_index: int
     prompt: str | None
-    prompt_ids: list[int]
+    prompt_ids: PromptIds
     tokenizer: Tokenizer | None  # None when no text is wanted.
     is_streamed: bool
 

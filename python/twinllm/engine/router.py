@@ -78,7 +78,6 @@ class Router:
                 raise_failure(EngineStoppedError(self._stop_cause or str(error)))
             for request_id, state in zip(ids, states, strict=True):
                 self._routes[request_id] = _Route(state, inbox)
-                del state.request  # The executor has its own copy of the prompt.
         return ids
 
     def cancel(self, ids: Sequence[int], sample: int | None = None) -> None:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
@@ -88,10 +87,11 @@ class SamplingParams:
 
     def clone(self) -> Self:
         """A copy with lists and dicts of its own. The logits processors in them are shared."""
-        twin = copy.copy(self)
-        for field in fields(self):
-            if isinstance(value := getattr(self, field.name), list | dict | set):
-                setattr(twin, field.name, value.copy())
+        twin = object.__new__(type(self))
+        settings = twin.__dict__ = vars(self).copy()
+        for name in (*_LISTS, "logit_bias"):
+            if (value := settings[name]) is not None and isinstance(value, list | dict | set):
+                settings[name] = value.copy()
         return twin
 
     @property

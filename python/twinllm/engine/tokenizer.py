@@ -5,7 +5,7 @@ transformers does not take from `tokenizer.json` as it stands.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -88,9 +88,12 @@ class Tokenizer:
         except UnicodeEncodeError as error:
             raise ValueError(f"character {error.start} is half of a surrogate pair") from None
 
-    def encode(self, texts: Sequence[str], *, add_special_tokens: bool = True) -> list[list[int]]:
+    def encode(
+        self, texts: Sequence[str], *, add_special_tokens: bool = True
+    ) -> Iterator[list[int]]:
+        """Encodes all the texts now. Each list is made in turn, so one's memory serves the next."""
         encodings = self.backend.encode_batch_fast(texts, add_special_tokens=add_special_tokens)
-        return [encoding.ids for encoding in encodings]
+        return (encoding.ids for encoding in encodings)
 
     def decode(self, ids: Sequence[int], *, mid_text: bool, skip_special_tokens: bool) -> str:
         """In `mid_text` a first word keeps its space. An id past the vocabulary gives no text."""

@@ -77,12 +77,12 @@ void bind_requests(HandleClass<Executor>& executor) {
   executor
       .method("enqueue_request",
               [](Executor& self, const Request& request) {
-                return self.enqueue_requests({&request, 1}).front();
+                return self.enqueue_requests(std::array{&request}).front();
               },
               "Checks and queues a request, and returns its id.", {"request"})
       .method(
           "enqueue_requests",
-          [](Executor& self, const std::vector<Request>& requests) {
+          [](Executor& self, const std::vector<const Request*>& requests) {
             return self.enqueue_requests(requests);
           },
           "Queues all of the requests together, or raises ValueError with the index of a bad one "

@@ -96,16 +96,16 @@ Executor::State& Executor::state() const {
   return *state_;
 }
 
-std::vector<uint64_t> Executor::enqueue_requests(std::span<const Request> requests) {
+std::vector<uint64_t> Executor::enqueue_requests(std::span<const Request* const> requests) {
   State& self = state();
   self.require_scheduling_rank();
   self.channels.outbox.require_running();
   std::vector<uint64_t> ids;
   std::vector<std::unique_ptr<Job>> jobs;
-  for (const Request& request : requests) {
+  for (const Request* request : requests) {
     ids.push_back(self.next_id++);
     try {
-      jobs.push_back(std::make_unique<Job>(ids.back(), request, self.vocab_size, *self.cache,
+      jobs.push_back(std::make_unique<Job>(ids.back(), *request, self.vocab_size, *self.cache,
                                            self.transceiver.get()));
     } catch (const std::invalid_argument& error) {
       twinllm::fail<std::invalid_argument>("prompt ", jobs.size(), ": ", error.what());

@@ -36,7 +36,7 @@ class Executor {
   ~Executor();
 
   /// Queues all of the requests, or refuses the first bad one by its index and queues none.
-  std::vector<uint64_t> enqueue_requests(std::span<const Request> requests);
+  std::vector<uint64_t> enqueue_requests(std::span<const Request* const> requests);
   [[nodiscard]] bool can_enqueue_requests() const;
   /// Does nothing for a request that has ended. `discard` drops its responses.
   void cancel_request(uint64_t id, std::optional<int32_t> sample, bool discard);

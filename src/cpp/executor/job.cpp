@@ -43,6 +43,14 @@ std::vector<int32_t> list_end_ids(const Request& request) {
   return ids;
 }
 
+/// Without room to spare, the first output token would copy a long prompt again, between two steps.
+std::vector<int32_t> copy_with_room(std::span<const int32_t> prompt, int32_t max_new_tokens) {
+  std::vector<int32_t> tokens;
+  tokens.reserve(prompt.size() + std::min<size_t>(max_new_tokens, prompt.size()));
+  tokens.assign(prompt.begin(), prompt.end());
+  return tokens;
+}
+
 TokenLogProbs to_log_probs(const SampledToken& token) {
   TokenLogProbs log_probs;
   log_probs.log_prob = token.logprob;
@@ -60,7 +68,8 @@ TokenLogProbs to_log_probs(const SampledToken& token) {
 
 Sample::Sample(Job& job, int32_t index, const Request& request, int32_t max_new_tokens,
                LlmRequestOptions options, SamplingState sampling)
-    : LlmRequest(job.id(), request.input_token_ids, max_new_tokens, std::move(options)),
+    : LlmRequest(job.id(), copy_with_room(request.input_token_ids, max_new_tokens), max_new_tokens,
+                 std::move(options)),
       job(&job),
       index(index),
       sampling(std::move(sampling)) {}

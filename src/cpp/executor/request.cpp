@@ -17,11 +17,15 @@ void check_top(const char* name, int32_t top, const char* switch_name, bool swit
 }  // namespace
 
 void check_token_ids(const char* where, std::span<const int32_t> ids, int32_t vocab_size) {
-  const auto bad =
-      std::ranges::find_if(ids, [&](int32_t id) { return id < 0 || id >= vocab_size; });
-  if (bad != ids.end()) {
-    fail<std::invalid_argument>(where, " holds the token id ", *bad, ", outside the vocabulary of ",
-                                vocab_size);
+  const auto is_bad = [&](int32_t id) { return id < 0 || id >= vocab_size; };
+  // Unlike a search, a loop that cannot end early is vectorized.
+  uint32_t any_bad = 0;
+  for (const int32_t id : ids) {
+    any_bad |= static_cast<uint32_t>(is_bad(id));
+  }
+  if (any_bad != 0) {
+    fail<std::invalid_argument>(where, " holds the token id ", *std::ranges::find_if(ids, is_bad),
+                                ", outside the vocabulary of ", vocab_size);
   }
 }
 
