@@ -15,6 +15,7 @@ from twinllm.bindings.executor import (
 )
 from twinllm.engine import vllm_options
 from twinllm.engine.args import EPLB_STEP_INTERVAL, EngineArgs
+from twinllm.engine.collector import collector_off
 from twinllm.engine.config import EngineConfig
 from twinllm.engine.engine import Engine, MakeRunner
 from twinllm.engine.hand_over import TransferRunner, check_room
@@ -102,14 +103,14 @@ class LLM:
         encoding = tokenization_kwargs or {}
         vllm_options.check_unknown("generate", unsupported, vllm_options.OF_CALLS, [])
         vllm_options.check_unknown("tokenization_kwargs", encoding, {}, ["add_special_tokens"])
-        states = self._builder.build(
-            prompts, sampling_params, streamed=False, priority=priority, **encoding
-        )
+        # A collection walks every id in the caller's new lists, so it waits until they are queued.
+        with collector_off():
+            states = self._builder.build(
+                prompts, sampling_params, streamed=False, priority=priority, **encoding
+            )
+            stream = OutputStream(self._engine, states, ThreadInbox(), self)
         outputs = []
-        with (
-            OutputStream(self._engine, states, ThreadInbox(), self) as stream,
-            progress("Generating", len(states), "prompt", enabled=use_tqdm) as advance,
-        ):
+        with stream, progress("Generating", len(states), "prompt", enabled=use_tqdm) as advance:
             for output in stream:
                 outputs.append(output)
                 advance()

@@ -1,14 +1,13 @@
 """Captures a CUDA graph of a whole step, embedding through sampling, for each bucket."""
 
-import gc
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 import torch
 
 from twinllm.bindings.executor import Executor, Step
+from twinllm.engine.collector import collector_off
 from twinllm.engine.progress import progress
 
 RunStep = Callable[[Step], None]
@@ -60,6 +59,7 @@ def capture(
     """
     stream, buckets = torch.cuda.current_stream(), executor._graph_buckets()
     memory, graphs = torch.cuda.graph_pool_handle(), []
+    # A finalizer that frees device memory in the middle of a capture would break it.
     with collector_off(), progress("Capturing graphs", len(buckets), "graph") as advance:
         for bucket in buckets:
             check_stop()
@@ -75,15 +75,3 @@ def capture(
             advance()
     stream.synchronize()
     return graphs
-
-
-@contextmanager
-def collector_off() -> Iterator[None]:
-    """A finalizer that frees device memory in the middle of a capture would break it."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
