@@ -161,7 +161,7 @@ def digits_apart():
 def test_ids_equal_those_of_transformers(build, config, tmp_path):
     write_model(tmp_path, build(), **config)
     expected = [AutoTokenizer.from_pretrained(tmp_path).encode(text) for text in TEXTS]
-    assert Tokenizer(ModelSource(tmp_path)).encode(TEXTS) == expected
+    assert list(Tokenizer(ModelSource(tmp_path)).encode(TEXTS)) == expected
 
 
 def test_chat_adds_bos_once(folder, make_llm):

@@ -47,7 +47,7 @@ class CompletionOutput:
         self.finish_reason, self.stop_reason = later.finish_reason, later.stop_reason
 
 
-@dataclass
+@dataclass(kw_only=True)
 class RequestOutput:
     """The result for one prompt. In a stream, `outputs` holds only the samples with news."""
 
@@ -55,7 +55,7 @@ class RequestOutput:
     prompt_index: int
     """The prompt's place in the call."""
     prompt: str | None
-    prompt_token_ids: ListedOnRead = ListedOnRead()
+    prompt_token_ids: ListedOnRead = ListedOnRead()  # noqa: RUF009
     prompt_logprobs: list[Logprobs | None] | None
     outputs: list[CompletionOutput]
     finished: bool

@@ -179,7 +179,7 @@ class RequestBuilder:
         )
 
 
-class naming_prompt:  # noqa: N801
+class naming_prompt:
     """Puts the prompt's index in an error. A generator would cost as much as the work inside."""
 
     def __init__(self, index: int) -> None:

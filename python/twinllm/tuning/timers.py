@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from twinllm.engine.graphs import collector_off
+from twinllm.engine.collector import collector_off
 
 Call = Callable[[], object]
 Stopwatch = Callable[[], float]
