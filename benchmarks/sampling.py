@@ -5,14 +5,22 @@ as in a decoding step. All are median microseconds.
 """
 
 import argparse
-import importlib.util
+import itertools
 import statistics
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
-from triton.testing import do_bench, do_bench_cudagraph
+from gpu_comparison import (
+    Row,
+    eager_micros,
+    find_flashinfer,
+    graph_micros,
+    parse_args,
+    print_table,
+    write_json,
+)
 
 from twinllm.bindings import kernels
 from twinllm.bindings.executor import SamplingConfig
@@ -32,6 +40,7 @@ CASES: dict[str, dict[str, Any]] = {
 SPREADS = {"peaked": 3.0, "flat": 1.0}
 # A plan repeats its draw, and the rounds that top-p needs depend on the draw.
 PLANS_PER_CASE = 5
+GRAPH_MS = 1
 
 
 def make_plan(logits: torch.Tensor, case: str, first_seed: int) -> kernels.SamplingPlan:
@@ -44,53 +53,58 @@ def make_plan(logits: torch.Tensor, case: str, first_seed: int) -> kernels.Sampl
     )
 
 
-def eager_micros(call: Callable[[], object]) -> float:
-    return 1e3 * float(do_bench(call, warmup=1, rep=5, return_mode="median"))
-
-
-def graph_micros(call: Callable[[], object]) -> float:
-    return 1e3 * float(do_bench_cudagraph(call, rep=1, return_mode="median"))
-
-
 def time_ours(logits: torch.Tensor, case: str) -> tuple[float, float]:
     """Returns the eager time, and the time in a graph on bfloat16 logits."""
     plans = [make_plan(logits, case, index * len(logits)) for index in range(PLANS_PER_CASE)]
     narrow = logits.bfloat16()
     eager = [eager_micros(partial(kernels.sample, logits, plan)) for plan in plans]
-    graph = [graph_micros(partial(kernels.sample, narrow, plan)) for plan in plans]
+    graph = [graph_micros(partial(kernels.sample, narrow, plan), GRAPH_MS) for plan in plans]
     return statistics.median(eager), statistics.median(graph)
 
 
-def time_flashinfer(logits: torch.Tensor, case: str) -> float | None:
-    if importlib.util.find_spec("flashinfer") is None:
-        return None
-    ops = importlib.import_module("flashinfer").sampling
-    calls = {
+def flashinfer_calls(logits: torch.Tensor) -> dict[str, Callable[[], object]]:
+    """By case, for those that it has."""
+    if (flashinfer := find_flashinfer()) is None:
+        return {}
+    ops = flashinfer.sampling
+    return {
         "temperature": lambda: ops.sampling_from_probs(ops.softmax(logits, TEMPERATURE)),
         "top_p": lambda: ops.top_p_sampling_from_probs(ops.softmax(logits, TEMPERATURE), TOP_P),
         "top_k_p": lambda: ops.top_k_top_p_sampling_from_logits(logits / TEMPERATURE, TOP_K, TOP_P),
     }
-    return eager_micros(calls[case]) if case in calls else None
+
+
+def measure(spread: str, case: str, batch: int, vocab_size: int) -> Row:
+    logits = SPREADS[spread] * torch.randn(batch, vocab_size, device="cuda")
+    eager, graph = time_ours(logits, case)
+    call = flashinfer_calls(logits).get(case)
+    peer = None if call is None else eager_micros(call)
+    return {
+        "logits": spread,
+        "case": case,
+        "batch": batch,
+        "graph_bf16_us": graph,
+        "eager_fp32_us": eager,
+        "flashinfer_us": peer,
+        "speed_up": None if peer is None else peer / eager,
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batches", type=int, nargs="+", help="by default 1, 32 and 256")
     parser.add_argument("--vocab-size", type=int, default=128256)
-    args = parser.parse_args()
-    mode = LowVramMode()
+    args, mode = parse_args(parser), LowVramMode()
     batches = args.batches or [1, 32, mode.at_most("largest batch", 256, 64)]
     mode.announce()
-    torch.manual_seed(0)
-    print("logits  case         batch  graph bf16  eager fp32  FlashInfer  speed-up")
-    for name, spread in SPREADS.items():
-        for case in CASES:
-            for batch in batches:
-                logits = spread * torch.randn(batch, args.vocab_size, device="cuda")
-                eager, graph = time_ours(logits, case)
-                peer = time_flashinfer(logits, case)
-                beside = "" if peer is None else f"{peer:12.1f}{peer / eager:9.1f}x"
-                print(f"{name:8}{case:12}{batch:6}{graph:12.1f}{eager:12.1f}{beside}", flush=True)
+    if args.compile_only:
+        for call in flashinfer_calls(torch.randn(1, args.vocab_size, device="cuda")).values():
+            call()
+        torch.cuda.synchronize()
+        return
+    cases = itertools.product(SPREADS, CASES, batches)
+    rows = print_table(measure(*case, args.vocab_size) for case in cases)
+    write_json(args.json, {"sampling": rows}, mode)
 
 
 if __name__ == "__main__":
