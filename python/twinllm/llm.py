@@ -66,6 +66,7 @@ class LLM:
             model_impl=args.model_impl,
             trust_remote_code=args.trust_remote_code,
             on_tensor_cores=device.type == "cuda" and dtype.itemsize == 2,
+            ranks=world.size,
         )
         if args.enable_expert_parallel:
             interval = (args.eplb_step_interval or EPLB_STEP_INTERVAL) if args.enable_eplb else None

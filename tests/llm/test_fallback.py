@@ -149,6 +149,11 @@ def test_what_would_be_wrong_is_refused_by_name(kind, settings, cause, make_llm,
         make_llm(tmp_path, load_format="dummy", **IDS_ONLY)
 
 
+def test_several_ranks_are_refused_before_any_starts(gpt2):
+    with pytest.raises(ValueError, match=r"tensor_parallel_size is 2.*'gpt2'"):
+        LLM(gpt2, device="cpu", tensor_parallel_size=2)
+
+
 OWN_CODE = """
 import pathlib
 import torch

@@ -62,6 +62,8 @@ class Tokenizer:
 
     def pretrained(self) -> Any:
         """transformers' tokenizer."""
+        if self._pretrained is not None:  # Another model's loading may hold the lock for long.
+            return self._pretrained
         with TRANSFORMERS_LOCK:
             if self._pretrained is None:
                 from transformers import AutoTokenizer

@@ -88,6 +88,7 @@ def define_model(
     model_impl: str = "auto",
     trust_remote_code: bool = False,
     on_tensor_cores: bool = False,
+    ranks: int = 1,
 ) -> ModelDefinition:
     """Checks the config, then fetches and checks the weight files. Loads nothing yet.
 
@@ -111,6 +112,11 @@ def define_model(
     if model_impl == "native":
         return DecoderDefinition(DecoderConfig.from_dict(config), checkpoint())
     refuse_quantized(config)
+    if ranks > 1:
+        raise ValueError(
+            f"tensor_parallel_size is {ranks}, but model_type {config.get('model_type')!r} would "
+            "run through transformers' code, which takes one rank"
+        )
     with TRANSFORMERS_LOCK:
         from twinllm.models.fallback.definition import FallbackDefinition
 

@@ -61,11 +61,7 @@ class FallbackDefinition:
         on_layer: Callable[[], None],
         world: World = ALONE,
     ) -> Model:
-        if world.size > 1:
-            raise UnsupportedModelError(
-                f"tensor_parallel_size is {world.size}, but {self._source.name} runs through "
-                "transformers' code, which takes one rank"
-            )
+        assert world.size == 1  # `define_model` has refused more.
         with TRANSFORMERS_LOCK:
             network = self._make_up(dtype, device) if self._dummy else self._read_weights(dtype)
         _move(network.requires_grad_(False), device, self.shape.num_layers, on_layer)
@@ -152,9 +148,10 @@ class FallbackDefinition:
 
     def _read_weights(self, dtype: torch.dtype) -> Any:
         folder = self._source.folder
+        read: Any = AutoModelForCausalLM.from_pretrained
         try:
             with _without_progress_bars():
-                network, report = AutoModelForCausalLM.from_pretrained(
+                network, report = read(
                     folder,
                     weights_only=True,
                     output_loading_info=True,
