@@ -197,4 +197,4 @@ def test_the_benchmark_shows_what_planning_gains():
     assert 1 <= row["imbalance_planned"] < 1.02
     assert row["imbalance_planned"] < row["imbalance_rebalanced"] < row["imbalance_unplanned"]
     assert "A whole plan" in CliRunner().invoke(app, ["bench", "balancer", "--rounds", "1"]).stdout
-    assert CliRunner().invoke(app, ["bench", "balancer", "--ranks", "5000"]).exit_code == 2
+    assert CliRunner().invoke(app, ["bench", "balancer", "--ranks", "5000"]).exit_code == 1

@@ -12,6 +12,7 @@ from twinllm.cli.bench_serve import bench_serve
 from twinllm.cli.bench_throughput import throughput
 from twinllm.cli.bench_transfer import bench_transfer
 from twinllm.cli.chat import chat
+from twinllm.cli.errors import OneLineErrors
 from twinllm.cli.generate import generate
 from twinllm.cli.info import info
 from twinllm.cli.list_options import ListOptionsCommand
@@ -20,6 +21,7 @@ from twinllm.cli.serve import serve
 from twinllm.cli.tune import tune
 
 app = typer.Typer(
+    cls=OneLineErrors,
     help="Run, serve and measure language models.",
     no_args_is_help=True,
     add_completion=False,

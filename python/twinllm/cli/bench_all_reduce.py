@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from twinllm.cli.low_vram_mode import mode_from_environment
+from twinllm.cli.flags import JsonFlag
+from twinllm.low_vram import LowVramMode
 
 _SIZES_KIB = (4, 16, 64, 256, 1024)
 _TARGET_SPEEDUP = 2
@@ -19,17 +20,13 @@ def bench_all_reduce(
         typer.Option(min=1, max=2**20, help="A tensor's size. Repeatable; by default 4 to 1024."),
     ] = None,
     rounds: Annotated[int, typer.Option(min=1, help="Turns of 20 calls for each size.")] = 25,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Time an all-reduce of CPU ranks through user buffers, beside gloo's."""
     from twinllm.bench.all_reduce import measure_all_reduce
 
-    mode = mode_from_environment()
-    try:
-        timings = measure_all_reduce(ranks, [size * 1024 for size in kib or _SIZES_KIB], rounds)
-    except (ValueError, RuntimeError, MemoryError) as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(1) from None
+    mode = LowVramMode()
+    timings = measure_all_reduce(ranks, [size * 1024 for size in kib or _SIZES_KIB], rounds)
     if as_json:
         rows = [asdict(timing) | {"speedup": timing.speedup} for timing in timings]
         figures = {"ranks": ranks, "target_speedup": _TARGET_SPEEDUP, "sizes": rows}

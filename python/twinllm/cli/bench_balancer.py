@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from twinllm.cli.low_vram_mode import mode_from_environment
+from twinllm.cli.flags import JsonFlag
+from twinllm.low_vram import LowVramMode
 
 
 def bench_balancer(
@@ -14,16 +15,13 @@ def bench_balancer(
     ranks: Annotated[int, typer.Option(min=1, help="The ranks that share them.")] = 32,
     redundant: Annotated[int, typer.Option(min=0, help="Spare slots on all ranks.")] = 32,
     rounds: Annotated[int, typer.Option(min=1, help="Sets of random loads.")] = 300,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Time the load balancer for experts, and show how even its placements are."""
     from twinllm.bench.balancer import measure_balancer
 
-    mode = mode_from_environment()
-    try:
-        result = measure_balancer(experts, ranks, redundant, rounds)
-    except (ValueError, OverflowError) as error:
-        raise typer.BadParameter(str(error)) from None
+    mode = LowVramMode()
+    result = measure_balancer(experts, ranks, redundant, rounds)
     if as_json:
         sizes = {"experts": experts, "ranks": ranks, "redundant": redundant}
         print(json.dumps(sizes | asdict(result) | mode.report()))

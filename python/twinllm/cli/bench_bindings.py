@@ -1,21 +1,17 @@
 """`twinllm bench bindings`."""
 
 import json
-from typing import Annotated
-
-import typer
 
 import twinllm
-from twinllm.cli.low_vram_mode import mode_from_environment
+from twinllm.cli.flags import JsonFlag
+from twinllm.low_vram import LowVramMode
 
 
-def bench_bindings(
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-) -> None:
+def bench_bindings(as_json: JsonFlag = False) -> None:
     """Time calls, tensors and token lists crossing from Python into C++."""
     from twinllm.bench.bindings import CASES, time_boundary
 
-    mode = mode_from_environment()
+    mode = LowVramMode()
     times = time_boundary()
     if as_json:
         figures = {f"{key}_ns": round(time, 1) for key, time in times.items()}

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from twinllm.cli.low_vram_mode import mode_from_environment
+from twinllm.cli.flags import JsonFlag
+from twinllm.low_vram import LowVramMode
 
 
 def bench_cache(
@@ -20,12 +21,12 @@ def bench_cache(
     blocks: Annotated[
         int, typer.Option(min=1, max=2**24, help="The size of the pool, in the trace's blocks.")
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Replay a trace through the KV cache manager and report its block hit rate."""
     from twinllm.bench.cache import read_trace, replay
 
-    mode = mode_from_environment()
+    mode = LowVramMode()
     try:
         result = replay(read_trace(trace), blocks)
     except UnicodeDecodeError:

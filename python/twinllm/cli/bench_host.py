@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 import twinllm
-from twinllm.cli.low_vram_mode import mode_from_environment
+from twinllm.cli.flags import JsonFlag
+from twinllm.low_vram import LowVramMode
 
 DEFAULT_RUNNING = (1, 32, 256, 1024)
 DEFAULT_PROMPTS = (4096, 32_768)
@@ -38,12 +39,12 @@ def bench_host(
     blocks: Annotated[
         list[int] | None, _numbers(256, 2**22, "Also time admission to a full pool of this size.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Time the schedulers and the KV cache manager from Python, with fake tokens."""
     from twinllm.bench.host import admit_at_scale_us, admit_us, decode_step_us
 
-    mode = mode_from_environment()
+    mode = LowVramMode()
     lengths = prompts or DEFAULT_PROMPTS
     times = {
         "decode_step_us": {n: decode_step_us(n) for n in running or DEFAULT_RUNNING},

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from twinllm.cli.low_vram_mode import mode_from_environment
+from twinllm.cli.flags import JsonFlag
+from twinllm.low_vram import LowVramMode
 
 _LOW_VRAM_KIB = 128 * 1024
 
@@ -15,17 +16,14 @@ def bench_offload(
     blocks: Annotated[int | None, typer.Option(min=2, help="Blocks moved at a time: 256.")] = None,
     block_kib: Annotated[int, typer.Option(min=8, help="Llama-3-8B's by default.")] = 2048,
     rounds: Annotated[int, typer.Option(min=1, help="The median is reported.")] = 7,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Time scattered KV blocks moving to pinned host memory and back, beside one plain copy."""
     from twinllm.bench.offload import measure_offload
 
-    mode = mode_from_environment()
+    mode = LowVramMode()
     blocks = blocks or mode.at_most("blocks", 256, max(_LOW_VRAM_KIB // block_kib, 2))
-    try:
-        rates = measure_offload(device, blocks, block_kib, rounds)
-    except (ValueError, RuntimeError, MemoryError) as error:
-        raise typer.BadParameter(str(error)) from error
+    rates = measure_offload(device, blocks, block_kib, rounds)
     if as_json:
         print(
             json.dumps(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from twinllm.cli.engine_options import with_engine_options
+from twinllm.cli.flags import JsonFlag, flag_of
 from twinllm.low_vram import LowVramMode
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def bench_serve(
     ] = False,
     max_concurrency: Annotated[int | None, _count("The most requests open at once.")] = None,
     temperature: Annotated[float, typer.Option(help="0 is greedy.")] = 0.6,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonFlag = False,
     engine_options: dict[str, Any],
 ) -> None:
     """Stream completions from a server, and measure its throughput and latency.
@@ -112,20 +113,16 @@ def bench_serve(
         raise typer.Exit(1)
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def _refuse_with(name: str, value: object, /, **others: object) -> None:
     for other, given in others.items():
         if value is not None and given is not None:
-            raise ValueError(f"{_flag(other)} does not go with {_flag(name)}")
+            raise ValueError(f"{flag_of(other)} does not go with {flag_of(name)}")
 
 
 def _refuse_without(name: str, value: object, /, **others: object) -> None:
     for other, given in others.items():
         if value is None and given is not None:
-            raise ValueError(f"{_flag(other)} needs {_flag(name)}")
+            raise ValueError(f"{flag_of(other)} needs {flag_of(name)}")
 
 
 def _positive(flag: str, value: float | None, default: float) -> float:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from twinllm.cli.low_vram_mode import mode_from_environment
+from twinllm.cli.flags import JsonFlag
+from twinllm.low_vram import LowVramMode
 
 
 def bench_transfer(
@@ -14,17 +15,14 @@ def bench_transfer(
     layers: Annotated[int | None, typer.Option(min=1, help="Of Llama-3-8B's cache: 32.")] = None,
     direct: Annotated[bool, typer.Option(help="Read the sender's pool, or go by gloo.")] = True,
     rounds: Annotated[int, typer.Option(min=1, help="The median is reported.")] = 21,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Time a prompt's KV blocks moving from another process, beside one plain copy."""
     from twinllm.bench.transfer import Setup, measure_transfer
 
-    mode = mode_from_environment()
+    mode = LowVramMode()
     setup = Setup(device, tokens, layers or mode.at_most("layers", 32, 8), direct)
-    try:
-        seconds = measure_transfer(setup, rounds)
-    except (ValueError, RuntimeError, MemoryError) as error:
-        raise typer.BadParameter(str(error)) from error
+    seconds = measure_transfer(setup, rounds)
     rates = {key: setup.num_bytes / time / 1e9 for key, time in seconds.items()}
     if as_json:
         figures = {f"{key}_gb_per_s": round(rate, 2) for key, rate in rates.items()}

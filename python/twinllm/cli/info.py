@@ -1,16 +1,12 @@
 """`twinllm info`."""
 
 import json
-from typing import Annotated
-
-import typer
 
 import twinllm
+from twinllm.cli.flags import JsonFlag
 
 
-def info(
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-) -> None:
+def info(as_json: JsonFlag = False) -> None:
     """Show how the compiled module was built."""
     build = twinllm.build_info()
     if as_json:

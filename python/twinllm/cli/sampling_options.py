@@ -1,11 +1,10 @@
 """Gives a command the flags of `SamplingParams`."""
 
-import inspect
-from collections.abc import Callable
-from functools import wraps
-from typing import Annotated, Any
+from typing import Any
 
 import typer
+
+from twinllm.cli.flags import Command, with_flags
 
 # The type of each, and its help.
 FLAGS: dict[str, tuple[Any, str]] = {
@@ -23,25 +22,10 @@ FLAGS: dict[str, tuple[Any, str]] = {
 }
 
 
-def with_sampling_options(command: Callable[..., None]) -> Callable[..., None]:
+def with_sampling_options(command: Command) -> Command:
     """Replaces the parameter `sampling_options` by flags. It gets those that were given."""
-
-    @wraps(command)
-    def run(**values: Any) -> None:
-        flags = {name: values.pop(name) for name in FLAGS}
-        given = {name: value for name, value in flags.items() if value is not None}
-        command(**values, sampling_options=given)
-
-    own = inspect.signature(command, eval_str=True).parameters
-    parameters = [own[name] for name in own if name != "sampling_options"]
-    parameters += (
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[kind | None, typer.Option(help=text, rich_help_panel="Sampling")],
-        )
+    flags = {
+        name: (kind, typer.Option(help=text, rich_help_panel="Sampling"))
         for name, (kind, text) in FLAGS.items()
-    )
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return run
+    }
+    return with_flags(command, "sampling_options", flags)

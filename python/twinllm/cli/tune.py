@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from twinllm.cli.flags import JsonFlag, flag_of
 from twinllm.cli.tune_replay import tune_recorded
 
 _NAMES_HELP = "separated by commas. By default they are told from the column names."
@@ -39,7 +40,7 @@ def tune(
     plot: Annotated[
         Path | None, typer.Option(help="Draw each run's progress in this .png, .svg or .pdf file.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonFlag = False,
     device: Annotated[str | None, _for_model("By default the GPU, if there is one.")] = None,
     dtype: Annotated[str | None, _for_model("By default the checkpoint's.")] = None,
     revision: Annotated[str | None, _for_model("A branch, tag or commit on the hub.")] = None,
@@ -69,60 +70,56 @@ def tune(
 
     Only the model's config is read. Ctrl-C keeps the best so far, and a rerun continues.
     """
-    try:
-        if plot is not None:
-            from twinllm.autotune.plot import check_plot_path
+    if plot is not None:
+        from twinllm.autotune.plot import check_plot_path
 
-            check_plot_path(plot)
-        if replay:
-            _refuse("a model, not --replay", device=device, dtype=dtype, revision=revision)
-            _refuse("a model, not --replay", max_rows=max_rows, time_budget=time_budget)
-            _refuse("a model, not --replay", retune=retune, low_vram=low_vram)
-            tune_recorded(
-                [*replay, *map(Path, targets or [])],
-                search=search,
-                effort=effort,
-                seeds=range(seed, seed + (seeds or 1)),
-                choices=choices,
-                blocks=blocks,
-                plot=plot,
-                as_json=as_json,
-            )
-            return
-        if targets is None or len(targets) != 1:
-            raise ValueError("name one model to tune, or recorded spaces with --replay FILE.csv")
-        _refuse("--replay", seeds=seeds, choices=choices, blocks=blocks)
-        if search == "both":
-            raise ValueError("--search both needs --replay")
-
-        from twinllm.autotune.effort import Effort, Strategy
-        from twinllm.cli.tune_model import tune_model
-        from twinllm.low_vram import is_low_vram
-        from twinllm.tuning.model_tuner import Settings
-        from twinllm.tuning.plan import Request
-
-        request = Request(
-            model=targets[0],
-            revision=revision,
-            device=device or "auto",
-            dtype=dtype or "auto",
-            low_vram=is_low_vram(low_vram),
-            max_rows=max_rows,
+        check_plot_path(plot)
+    if replay:
+        _refuse("a model, not --replay", device=device, dtype=dtype, revision=revision)
+        _refuse("a model, not --replay", max_rows=max_rows, time_budget=time_budget)
+        _refuse("a model, not --replay", retune=retune, low_vram=low_vram)
+        tune_recorded(
+            [*replay, *map(Path, targets or [])],
+            search=search,
+            effort=effort,
+            seeds=range(seed, seed + (seeds or 1)),
+            choices=choices,
+            blocks=blocks,
+            plot=plot,
+            as_json=as_json,
         )
-        settings = Settings(
-            effort=Effort(effort),
-            strategy=Strategy(search),
-            seed=seed,
-            time_budget=time_budget,
-            retune=bool(retune),
-        )
-        tune_model(request, settings, plot, as_json=as_json)
-    except (OSError, ValueError, RuntimeError, MemoryError) as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(1) from None
+        return
+    if targets is None or len(targets) != 1:
+        raise ValueError("name one model to tune, or recorded spaces with --replay FILE.csv")
+    _refuse("--replay", seeds=seeds, choices=choices, blocks=blocks)
+    if search == "both":
+        raise ValueError("--search both needs --replay")
+
+    from twinllm.autotune.effort import Effort, Strategy
+    from twinllm.cli.tune_model import tune_model
+    from twinllm.low_vram import is_low_vram
+    from twinllm.tuning.model_tuner import Settings
+    from twinllm.tuning.plan import Request
+
+    request = Request(
+        model=targets[0],
+        revision=revision,
+        device=device or "auto",
+        dtype=dtype or "auto",
+        low_vram=is_low_vram(low_vram),
+        max_rows=max_rows,
+    )
+    settings = Settings(
+        effort=Effort(effort),
+        strategy=Strategy(search),
+        seed=seed,
+        time_budget=time_budget,
+        retune=bool(retune),
+    )
+    tune_model(request, settings, plot, as_json=as_json)
 
 
 def _refuse(needed: str, **options: object) -> None:
     for name, value in options.items():
         if value is not None:
-            raise ValueError(f"--{name.replace('_', '-')} needs {needed}")
+            raise ValueError(f"{flag_of(name)} needs {needed}")
