@@ -15,6 +15,7 @@ from typing import Any, Protocol
 import platformdirs
 
 from twinllm.autotune.effort import Effort
+from twinllm.autotune.result import finite_or_none
 from twinllm.autotune.space import Config
 
 FORMAT_VERSION = 1
@@ -108,9 +109,7 @@ class TuningCache:
 
     def store(self, key: TuningKey, entry: TuningEntry) -> None:
         """Replaces the entry of `key` in one step: a reader sees the old one or the new one."""
-        fields = dataclasses.asdict(entry)
-        if math.isinf(entry.default_time):
-            fields["default_time"] = None  # JSON has no infinity.
+        fields = dataclasses.asdict(entry) | {"default_time": finite_or_none(entry.default_time)}
         content = {"version": FORMAT_VERSION, "key": _plain(key), "entry": fields}
         text = json.dumps({**content, "checksum": _digest(content)}, indent=2)
         self.directory.mkdir(parents=True, exist_ok=True)

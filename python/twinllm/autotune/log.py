@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from twinllm.autotune.cache import DamagedTuningWarning
-from twinllm.autotune.result import Measure, Measurement
+from twinllm.autotune.result import Measure, Measurement, finite_or_none
 from twinllm.autotune.space import Config
 
 FORMAT_VERSION = 1
@@ -51,7 +51,7 @@ class MeasurementLog:
         else:
             self._append({"event": "start", "config": config})
             taken = Measurement.take(self._measure, config)
-        time = taken.time if math.isfinite(taken.time) else None
+        time = finite_or_none(taken.time)
         self._append({"event": "result", "config": config, "time_ms": time, "error": taken.error})
         return taken
 

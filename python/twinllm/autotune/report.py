@@ -1,7 +1,6 @@
 """The figures of replayed searches, as JSON and as a table."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from rich.text import Text
 
 from twinllm.autotune.effort import Strategy
 from twinllm.autotune.replay import Replay, Run, Score, score
+from twinllm.autotune.result import finite_or_none
 
 FORMAT_VERSION = 1
 _FIGURES = ("Evals", "Found\n/ best", "Within\n5%", "Evals\nto 5%", "Own ms\n/ eval")
@@ -83,21 +83,16 @@ def _cells(total: Score) -> list[str]:
 
 
 def _score_json(total: Score) -> dict[str, float | None]:
-    return {name: _finite(value) for name, value in dataclasses.asdict(total).items()}
+    return {name: finite_or_none(value) for name, value in dataclasses.asdict(total).items()}
 
 
 def _run_json(run: Run) -> dict[str, Any]:
     return {
         "seed": run.seed,
         "best_config": run.result.best_config,
-        "best_time": _finite(run.result.best_time),
+        "best_time": finite_or_none(run.result.best_time),
         "evaluations": run.result.evaluations,
         "stop_reason": run.result.stop_reason,
-        "found_over_best": _finite(run.found_over_best),
+        "found_over_best": finite_or_none(run.found_over_best),
         "evaluations_to_5_percent": run.evaluations_to_5_percent,
     }
-
-
-def _finite(value: float) -> float | None:
-    """JSON has no infinity, which is the time of a run that met only failures."""
-    return value if math.isfinite(value) else None

@@ -88,3 +88,8 @@ class SearchResult:
     stop_reason: str
     copy_stop_reasons: tuple[StopReason, ...]
     history: tuple[Measurement, ...] = field(repr=False)
+
+
+def finite_or_none(value: float) -> float | None:
+    """JSON has no infinity, which is the time of a config that fails."""
+    return value if math.isfinite(value) else None

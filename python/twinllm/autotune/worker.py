@@ -5,15 +5,15 @@ import os
 import socket
 import subprocess
 import sys
-import threading
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, Self
 
+from twinllm.parent_watch import end_with_parent
+
 _START_SECONDS = 600.0
 _EXIT_SECONDS = 5.0
-_PARENT_POLL_SECONDS = 1.0
 
 
 class FaultError(RuntimeError):
@@ -144,14 +144,7 @@ def _portable(error: Exception) -> Exception:
         return ValueError(str(error))
 
 
-def _end_with(parent: int) -> None:
-    """A parent that was killed must not leave a hung kernel on the device."""
-    while os.getppid() == parent:
-        time.sleep(_PARENT_POLL_SECONDS)
-    os._exit(1)
-
-
 def main(descriptor: int, parent: int) -> None:
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    end_with_parent(parent)  # Or a hung kernel would stay on the device.
     with suppress(EOFError, ConnectionError):
         _serve(Connection(descriptor))

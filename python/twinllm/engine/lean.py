@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from twinllm.bindings import KVCacheType, ModelConfig
 from twinllm.engine.args import EngineArgs
 from twinllm.low_vram import LowVramMode
-from twinllm.models.data_types import TORCH_TYPES
 
 # The largest step sets the activations' size and, with the sequences, the number of graphs.
 STEP_TOKENS = 512
@@ -28,8 +27,7 @@ def lean_cache(
     """A small pool, and as much again on the host for the blocks that it evicts."""
     if not mode.is_on:
         return LeanCache()
-    values_per_token = 2 * model.num_layers * model.num_kv_heads * model.head_size
-    token_bytes = values_per_token * TORCH_TYPES[model.data_type].itemsize
+    token_bytes = model.kv_bytes_per_token
     small = max(1, min(_POOL_TOKENS, _POOL_BYTES // token_bytes) // block_size)
 
     max_blocks = None

@@ -1,6 +1,7 @@
 """What the engine asks of a model."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
@@ -23,6 +24,16 @@ class Batch(Protocol):
 
     @property
     def attention(self) -> kernels.AttentionPlan: ...
+
+
+@dataclass(frozen=True)
+class TensorBatch:
+    """A `Batch` that is put together without an executor."""
+
+    input_ids: torch.Tensor
+    positions: torch.Tensor
+    logit_rows: torch.Tensor
+    attention: kernels.AttentionPlan
 
 
 class Model(Protocol):

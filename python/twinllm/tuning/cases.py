@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
@@ -13,6 +13,7 @@ from twinllm.bindings import kernels
 from twinllm.models.decoder import Decoder
 from twinllm.models.linear import Linear
 from twinllm.models.linear_choice import Choice
+from twinllm.models.model import TensorBatch
 from twinllm.models.tunings import linears_by_role, products
 from twinllm.tuning.timers import Call, cold_bytes
 
@@ -118,21 +119,13 @@ class LayersCase:
             raise WrongResultError(f"the layers' result is {error:.1%} off that of the defaults")
 
 
-@dataclass(frozen=True)
-class _Batch:
-    input_ids: torch.Tensor
-    positions: torch.Tensor
-    logit_rows: torch.Tensor
-    attention: kernels.AttentionPlan
-
-
-def _decode_batch(decoder: Decoder, cache: torch.Tensor, rows: int) -> _Batch:
+def _decode_batch(decoder: Decoder, cache: torch.Tensor, rows: int) -> TensorBatch:
     ids = torch.randint(len(decoder.embedding), (rows,), dtype=torch.int32, device=cache.device)
     tables = torch.arange(len(cache)).view(rows, -1).tolist()
     plan = kernels.AttentionPlan(
         cache, decoder.config.num_heads, [1] * rows, [CONTEXT_TOKENS] * rows, tables
     )
-    return _Batch(ids, torch.full_like(ids, CONTEXT_TOKENS - 1), ids[:0], plan)
+    return TensorBatch(ids, torch.full_like(ids, CONTEXT_TOKENS - 1), ids[:0], plan)
 
 
 def _use(linears: Mapping[str, list[Linear]], choices: Mapping[str, Choice], rows: int) -> None:

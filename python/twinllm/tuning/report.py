@@ -1,6 +1,5 @@
 """What `twinllm tune MODEL` prints."""
 
-import math
 import statistics
 from collections import Counter
 from typing import Any
@@ -9,6 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from twinllm.autotune.result import finite_or_none
 from twinllm.tuning.model_tuner import BucketResult, ModelTuner, Outcome
 from twinllm.tuning.plan import LAYERS
 
@@ -81,12 +81,12 @@ def _failures(result: BucketResult) -> list[tuple[str, dict[str, Any], str | Non
 
 def _bucket_json(result: BucketResult) -> dict[str, Any]:
     parts = {
-        part: {"default_ms": _finite(one.default_time), "tuned_ms": _finite(one.time)}
+        part: {"default_ms": finite_or_none(one.default_time), "tuned_ms": finite_or_none(one.time)}
         for part, one in result.outcomes.items()
     }
     alone = {
         part: {
-            "default_ms": _finite(run.entry.default_time),
+            "default_ms": finite_or_none(run.entry.default_time),
             "best_ms": run.entry.time,
             "best": run.entry.config,
             "evaluations": run.entry.evaluations,
@@ -98,7 +98,7 @@ def _bucket_json(result: BucketResult) -> dict[str, Any]:
         "min_rows": result.bucket[0],
         "max_rows": result.bucket[-1],
         "choices": result.entry.config,
-        "speedup": _finite(_speedup(result)),
+        "speedup": finite_or_none(_speedup(result)),
         **parts,
         "complete": result.entry.complete,
         "searches": alone,
@@ -107,8 +107,3 @@ def _bucket_json(result: BucketResult) -> dict[str, Any]:
             for part, config, error in _failures(result)
         ],
     }
-
-
-def _finite(value: float) -> float | None:
-    """A default that fails has no time, and JSON no infinity."""
-    return value if math.isfinite(value) else None

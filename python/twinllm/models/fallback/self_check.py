@@ -3,7 +3,6 @@
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
@@ -11,20 +10,12 @@ import torch
 from twinllm.bindings import kernels
 from twinllm.models.fallback.hooks import run_row
 from twinllm.models.fallback.survey import Survey
-from twinllm.models.model import Model
+from twinllm.models.model import Model, TensorBatch
 
 _LENGTH = 12
 _BLOCK_SIZE = 16
 # Of the typical token's logits, relative to their size. Rounding alone stays well below.
 _TOLERANCES = {torch.float32: 1e-3, torch.float16: 0.02, torch.bfloat16: 0.1}
-
-
-@dataclass(frozen=True)
-class _Batch:
-    input_ids: torch.Tensor
-    positions: torch.Tensor
-    logit_rows: torch.Tensor
-    attention: kernels.AttentionPlan
 
 
 class SelfCheck:
@@ -81,14 +72,14 @@ class SelfCheck:
         sizes = self._expected.where(is_allowed, 0).norm(dim=1).clamp(min=1e-20)
         return float((difference.norm(dim=1) / sizes).quantile(0.5))
 
-    def _batch(self, piece: Sequence[int]) -> _Batch:
+    def _batch(self, piece: Sequence[int]) -> TensorBatch:
         """The same positions of both sequences, with logits for those of the second."""
         count, end = len(piece), piece[-1] + 1
 
         def tensor(values: object) -> torch.Tensor:
             return torch.as_tensor(values).to(self._pool.device, torch.int32)
 
-        return _Batch(
+        return TensorBatch(
             input_ids=tensor(self._ids[:, piece[0] : end].flatten()),
             positions=tensor([*piece, *piece]),
             logit_rows=tensor(range(count, 2 * count)),
