@@ -18,6 +18,7 @@ from tiny_models import (
 )
 from twinllm import SamplingParams
 from twinllm.engine.detokenizer import Detokenizer
+from twinllm.engine.stop_strings import StopStrings
 from twinllm.engine.tokenizer import Tokenizer
 from twinllm.models.source import ModelSource
 
@@ -121,7 +122,7 @@ def test_any_tokens_stream_to_the_text_of_one_decode(tokenizer, ids, prompt, ski
 
     whole = decode(prompt + ids)[len(decode(prompt)) :]
     params = SamplingParams(skip_special_tokens=skip, stop=stop)
-    detokenizer, text = Detokenizer(tokenizer, prompt, params), ""
+    detokenizer, text = Detokenizer(tokenizer, prompt, params, stop and StopStrings([stop])), ""
     assert detokenizer.decode(ids) == whole
     for token in ids:
         text += detokenizer.step(token)
@@ -132,9 +133,25 @@ def test_any_tokens_stream_to_the_text_of_one_decode(tokenizer, ids, prompt, ski
     assert not stop or stop not in whole
 
 
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(
+    stops=st.lists(st.text("abc", min_size=1, max_size=4), min_size=1, max_size=6),
+    text=st.text("abc", max_size=10),
+    searched=st.integers(0, 4),
+)
+def test_stop_strings_agree_with_a_plain_search(stops, text, searched):
+    ends = range(searched + 1, len(text) + 1)
+    longest_first = sorted(stops, key=len, reverse=True)
+    found = ((end, stop) for end in ends for stop in longest_first if text[:end].endswith(stop))
+    assert StopStrings(stops).first(text, searched) == next(found, None)
+    proper_starts = {stop[:length] for stop in stops for length in range(len(stop))}
+    partial = next(start for start in range(len(text) + 1) if text[start:] in proper_starts)
+    assert StopStrings(stops).start_of_partial(text) == partial
+
+
 def test_a_long_run_of_bytes_is_not_held_to_its_end(tokenizer):
     (ids,) = tokenizer.encode(["聪🙂" * 200], add_special_tokens=False)
-    detokenizer = Detokenizer(tokenizer, [270], SamplingParams())
+    detokenizer = Detokenizer(tokenizer, [270], SamplingParams(), None)
     text = "".join(map(detokenizer.step, ids))
     assert len(text) > 300
     assert (text + detokenizer.finish()).strip() == "聪🙂" * 200

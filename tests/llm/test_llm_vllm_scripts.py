@@ -1,5 +1,6 @@
 """What scripts that were written for vLLM do, and the slips that their authors make."""
 
+import itertools
 import json
 import pickle
 import sys
@@ -111,6 +112,25 @@ def test_bad_words_are_never_completed(llm):
     assert say("world hello", ["hello world", "stop"]) == "world hello"
     assert "hello world" not in say("one hello world", ["hello world"])
     assert "hello" not in say("hello hello", ["hello"])
+
+
+def test_bans_reach_their_own_rows_of_a_batch(llm, reference):
+    def varied(**settings):
+        return SamplingParams(max_tokens=12, seed=1, ignore_eos=True, **settings)
+
+    hello, world = llm.encode(" hello world", add_special_tokens=False)
+    kinds = [
+        varied(allowed_token_ids=[7, 8, 8]),
+        varied(),
+        varied(allowed_token_ids=[hello, world, 9], bad_words=["hello world"]),
+        varied(allowed_token_ids=[hello, world, 9], bad_words=["world"]),
+    ]
+    prompts, params = [[token] for token in range(3, 11)], kinds * 2
+    said = tokens_of(llm.generate(prompts, params))
+    assert said == tokens_of(map(reference, prompts, params))
+    assert (hello, world) not in itertools.pairwise(said[2] + [9] + said[6])
+    assert world in said[2] + said[6]
+    assert set(said[3] + said[7]) == {hello, 9}
 
 
 def test_any_iterable_serves_as_a_list(llm):

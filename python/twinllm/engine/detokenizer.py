@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from twinllm.engine.sampling_params import SamplingParams
+from twinllm.engine.stop_strings import StopStrings
 from twinllm.engine.tokenizer import Tokenizer
 
 # A run of bytes is held back for about this many tokens at most, which bounds each token's cost.
@@ -14,12 +15,16 @@ class Detokenizer:
     """Releases text once no later token can change it or make it part of a stop string."""
 
     def __init__(
-        self, tokenizer: Tokenizer, prompt_ids: Iterable[int], params: SamplingParams
+        self,
+        tokenizer: Tokenizer,
+        prompt_ids: Iterable[int],
+        params: SamplingParams,
+        stops: StopStrings | None,
     ) -> None:
         self.stop_string: str | None = None
         self._tokenizer = tokenizer
         self._params = params
-        self._stops = params.stop_strings
+        self._stops = stops
         self._mid_text = not all(map(self._is_silent, prompt_ids))
         self._stream = tokenizer.decode_stream(mid_text=self._mid_text)
         self._num_tokens = 0
@@ -41,10 +46,10 @@ class Detokenizer:
         self._held_ids.append(token)
         if (settled := self._settle()) is not None:
             self._held_ids, self._num_fed, self._mid_text = [], 0, True
-        if not self._stops:
+        if self._stops is None:
             return settled or ""
         unsettled = self.decode(self._held_ids).rstrip(_UNFINISHED) if self._held_ids else ""
-        return self._match_stops(settled or "", unsettled)
+        return self._match_stops(self._stops, settled or "", unsettled)
 
     def finish(self) -> str:
         """Returns all that is still held."""
@@ -68,27 +73,15 @@ class Detokenizer:
         unfed, self._num_fed = held[self._num_fed :], len(held)
         return self._stream.step(self._tokenizer.backend, unfed)
 
-    def _match_stops(self, settled: str, unsettled: str) -> str:
+    def _match_stops(self, stops: StopStrings, settled: str, unsettled: str) -> str:
         text = self._held_text + settled
         if self._num_tokens > self._params.min_tokens and (
-            found := _first_stop(text + unsettled, len(self._held_text), self._stops)
+            found := stops.first(text + unsettled, len(self._held_text))
         ):
-            end, start, self.stop_string = found
-            return (text + unsettled)[: end if self._params.include_stop_str_in_output else start]
-        released = min(_start_of_partial_stop(text, stop) for stop in self._stops)
+            end, self.stop_string = found
+            if not self._params.include_stop_str_in_output:
+                end -= len(self.stop_string)
+            return (text + unsettled)[:end]
+        released = stops.start_of_partial(text)
         self._held_text = text[released:]
         return text[:released]
-
-
-def _first_stop(text: str, searched: int, stops: Sequence[str]) -> tuple[int, int, str] | None:
-    """The end, start and text of the stop that ends first after the `searched` characters."""
-    starts = ((text.find(stop, max(0, searched - len(stop) + 1)), stop) for stop in stops)
-    return min(((at + len(stop), at, stop) for at, stop in starts if at >= 0), default=None)
-
-
-def _start_of_partial_stop(text: str, stop: str) -> int:
-    """Where the longest end of `text` that could grow into `stop` starts."""
-    start = text.find(stop[0], max(0, len(text) - len(stop) + 1))
-    while start >= 0 and not stop.startswith(text[start:]):
-        start = text.find(stop[0], start + 1)
-    return len(text) if start < 0 else start

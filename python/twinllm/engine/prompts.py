@@ -13,9 +13,11 @@ import torch
 
 from twinllm.bindings.executor import ContextPhaseParams, RequestType
 from twinllm.engine.config import EngineConfig
+from twinllm.engine.prepared_params import PreparedParams, Processor
 from twinllm.engine.prompt_ids import PromptIds
 from twinllm.engine.request_state import RequestState
-from twinllm.engine.sampling_params import MODEL_DEFAULTED, LogitsProcessor, SamplingParams
+from twinllm.engine.sampling_params import MODEL_DEFAULTED, SamplingParams
+from twinllm.engine.stop_strings import StopStrings
 from twinllm.engine.token_bans import AllowedTokens, BadWords
 from twinllm.engine.tokenizer import Tokenizer
 from twinllm.models.source import ModelSource
@@ -96,9 +98,12 @@ class RequestBuilder:
         listed, drafts, states = _as_list(prompts), [], []
         if priority is not None and len(priority) != len(listed):
             raise ValueError(f"there are {len(listed)} prompts but {len(priority)} priorities")
-        for index, one in enumerate(self._one_for_each(params, len(listed))):
+        prepared = self._one_for_each(params, len(listed))
+        for index, one in enumerate(prepared):
             with naming_prompt(index):
-                own = one if priority is None else replace(one, priority=priority[index])
+                own = one.params
+                if priority is not None:
+                    own = replace(own, priority=priority[index])
                 drafts.append(self._draft(listed[index], own))
         # Texts are encoded together, which the tokenizer does on several threads.
         texts = [draft.text for draft in drafts if draft.ids is None and draft.text is not None]
@@ -108,10 +113,10 @@ class RequestBuilder:
         for index, draft in enumerate(drafts):
             with naming_prompt(index):
                 ids = next(encoded) if draft.ids is None else draft.ids
-                states.append(self._state(index, draft, ids, streamed))
+                states.append(self._state(index, draft, ids, prepared[index], streamed))
         return states
 
-    def _one_for_each(self, params: Params, count: int) -> list[SamplingParams]:
+    def _one_for_each(self, params: Params, count: int) -> list[PreparedParams]:
         if params is None or isinstance(params, SamplingParams):
             return [self._prepared(params or self._default_params)] * count
         listed = list(params) if isinstance(params, Iterable) else [params]
@@ -119,24 +124,25 @@ class RequestBuilder:
             raise TypeError(f"sampling_params must be SamplingParams, not {params!r:.80}")
         if len(listed) != count:
             raise ValueError(f"there are {count} prompts but {len(listed)} SamplingParams")
-        prepared: dict[int, SamplingParams] = {}
+        prepared: dict[int, PreparedParams] = {}
         for index, one in enumerate(listed):
             if id(one) not in prepared:
                 with naming_prompt(index):
                     prepared[id(one)] = self._prepared(one)
         return [prepared[id(one)] for one in listed]
 
-    def _prepared(self, given: SamplingParams) -> SamplingParams:
-        """A copy, so that the caller may change theirs while the requests run."""
+    def _prepared(self, given: SamplingParams) -> PreparedParams:
         params = given.clone()
-        bans: list[LogitsProcessor] = []
+        params.check_python_fields()  # They may have been set since the constructor did.
+        bans: list[AllowedTokens | BadWords] = []
         if params.allowed_token_ids is not None:
             bans.append(AllowedTokens(params.allowed_token_ids, self._vocab_size))
-        if params.bad_words:
-            bans.append(BadWords(params.bad_words, self.tokenizer, self._max_model_len))
-        if bans:
-            params.logits_processors = [*(params.logits_processors or ()), *bans]
-        return params
+        if words := params.bad_words:
+            bans.append(BadWords(words, self.tokenizer, self._max_model_len, self._vocab_size))
+        stops = StopStrings(params.stop_strings) if params.stop else None
+        return PreparedParams(
+            params, stops, [*map(Processor, params.logits_processors or ())], bans
+        )
 
     def _draft(self, prompt: Prompt, params: SamplingParams) -> _Draft:
         text: str | None = None
@@ -152,7 +158,14 @@ class RequestBuilder:
         self.tokenizer.check_text(prompt, self._max_model_len)
         return _Draft(prompt, None, params)
 
-    def _state(self, index: int, draft: _Draft, ids: Sequence[int], streamed: bool) -> RequestState:
+    def _state(
+        self,
+        index: int,
+        draft: _Draft,
+        ids: Sequence[int],
+        prepared: PreparedParams,
+        streamed: bool,
+    ) -> RequestState:
         params = draft.params
         if params.stop and self._tokenizer is None:
             raise ValueError("stop strings need a tokenizer, but skip_tokenizer_init is set")
@@ -171,6 +184,7 @@ class RequestBuilder:
         return RequestState(
             request=request,
             params=params,
+            prepared=prepared,
             prompt_index=index,
             prompt=draft.text,
             prompt_ids=PromptIds(request, ids),

@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import count
 
 from twinllm.bindings.executor import FinishReason, Request, Result, TokenLogProbs
 from twinllm.engine.detokenizer import Detokenizer
 from twinllm.engine.outputs import CompletionOutput, Logprob, Logprobs, RequestOutput
+from twinllm.engine.prepared_params import PreparedParams
 from twinllm.engine.prompt_ids import PromptIds
 from twinllm.engine.sampling_params import SamplingParams
 from twinllm.engine.tokenizer import Tokenizer
@@ -28,6 +30,7 @@ class RequestState:
 
     request: Request
     params: SamplingParams
+    prepared: PreparedParams  # Shared with other prompts of the call.
     prompt_index: int
     prompt: str | None
     prompt_ids: PromptIds
@@ -39,6 +42,10 @@ class RequestState:
     _ended: set[int] = field(default_factory=set)
     # Stop strings make the executor stream, so a request that is not streamed gathers here.
     _gathered: RequestOutput | None = None
+
+    @property
+    def has_logprobs(self) -> bool:
+        return self.params.logprobs is not None or self.params.prompt_logprobs is not None
 
     def update(self, request_id: int, result: Result) -> tuple[RequestOutput | None, list[int]]:
         """Returns what the reader gets, if anything, and the samples that met a stop string."""
@@ -89,9 +96,10 @@ class RequestState:
         if self.tokenizer is not None:
             self._write_text(sample, self.tokenizer)
         if self.params.logprobs is not None:
-            kept = list(zip(sample.token_ids, logprobs, strict=False))
-            sample.logprobs = [self._logprobs(token, entry) for token, entry in kept]
-            total = sum((entry.log_prob for _, entry in kept), self._logprob_sums.get(index, 0.0))
+            sample.logprobs, total = [], self._logprob_sums.get(index, 0.0)
+            for token, entry in zip(sample.token_ids, logprobs, strict=False):
+                sample.logprobs.append(found := self._logprobs(token, entry))
+                total += found[token].logprob
             sample.cumulative_logprob = self._logprob_sums[index] = total
         if sample.finish_reason is not None:
             self._ended.add(index)
@@ -103,15 +111,15 @@ class RequestState:
         if sample.finish_reason == "stop" and not params.include_stop_str_in_output:
             ids = ids[:-1]
         if (detokenizer := self._detokenizers.get(sample.index)) is None:
-            detokenizer = Detokenizer(tokenizer, self.prompt_ids, params)
+            detokenizer = Detokenizer(tokenizer, self.prompt_ids, params, self.prepared.stops)
             self._detokenizers[sample.index] = detokenizer
         if not (self.is_streamed or params.stop):
             sample.text = detokenizer.decode(ids)
             return
-        for count, token in enumerate(ids, 1):
+        for num_read, token in enumerate(ids, 1):
             sample.text += detokenizer.step(token)
             if detokenizer.stop_string is not None:
-                sample.token_ids = ids[:count]
+                sample.token_ids = ids[:num_read]
                 sample.finish_reason, sample.stop_reason = "stop", detokenizer.stop_string
                 return
         if sample.finish_reason is not None:
@@ -126,16 +134,16 @@ class RequestState:
         ]
 
     def _logprobs(self, token: int, entry: TokenLogProbs) -> Logprobs:
-        found = {token: Logprob(entry.log_prob, entry.rank, self._text_of(token))}
-        alternatives = zip(entry.top_token_ids, entry.top_log_probs, strict=True)
-        for rank, (other, logprob) in enumerate(alternatives, 1):
-            found[other] = Logprob(logprob, rank, self._text_of(other))
+        text_of = _no_text if self.tokenizer is None else self.tokenizer.token_text
+        found = {token: Logprob(entry.log_prob, entry.rank, text_of(token))}
+        if ids := entry.top_token_ids:
+            alternatives = map(Logprob, entry.top_log_probs, count(1), map(text_of, ids))
+            found.update(zip(ids, alternatives, strict=True))
         return found
 
-    def _text_of(self, token: int) -> str | None:
-        if self.tokenizer is None:
-            return None
-        return self.tokenizer.decode([token], mid_text=True, skip_special_tokens=False)
+
+def _no_text(_token: int) -> None:
+    return None
 
 
 def _add_hand_over(output: RequestOutput, result: Result) -> None:

@@ -7,11 +7,12 @@ import threading
 from asyncio import AbstractEventLoop
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import NoReturn, Protocol
 
 from twinllm.bindings.executor import Executor, Response
+from twinllm.engine.collector import collector_off
 from twinllm.engine.outputs import RequestOutput
 from twinllm.engine.request_state import RequestState
 
@@ -126,11 +127,14 @@ class Router:
         with self._lock:
             routes = [self._routes.get(request_id) for request_id in ids]
         mail: _Mail = []
-        for request_id, route, response in zip(ids, routes, responses, strict=True):
-            if route is None:  # It failed, or Ctrl-C came before it had a route.
-                self.cancel([request_id])
-            elif output := self._update(request_id, route.state, response):
-                mail.append((route.inbox, output))
+        # Logprobs are many small objects, which cost the collector more than they cost to make.
+        has_logprobs = any(route and route.state.has_logprobs for route in routes)
+        with collector_off() if has_logprobs else nullcontext():
+            for request_id, route, response in zip(ids, routes, responses, strict=True):
+                if route is None:  # It failed, or Ctrl-C came before it had a route.
+                    self.cancel([request_id])
+                elif output := self._update(request_id, route.state, response):
+                    mail.append((route.inbox, output))
         _deliver(mail)
         for loop in {inbox.loop for inbox, _ in mail}:
             if loop is not None and loop.is_running():

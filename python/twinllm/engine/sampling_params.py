@@ -77,6 +77,7 @@ class SamplingParams:
             value = getattr(self, name)
             if isinstance(value, Iterable) and not isinstance(value, Sequence):
                 setattr(self, name, value.tolist() if hasattr(value, "tolist") else list(value))
+        self.check_python_fields()
         self.to_request([0])
 
     @classmethod
@@ -107,7 +108,6 @@ class SamplingParams:
         streaming: bool = False,
     ) -> Request:
         """The core's request, which checks every range. `defaults` fill the fields left at None."""
-        self._check_python_fields()
         stop_ids = [*(self.stop_token_ids or ()), *(() if self.ignore_eos else end_ids)]
         request = Request(
             prompt_ids,
@@ -126,7 +126,9 @@ class SamplingParams:
             allotted_time=self.allotted_time,
             cache_salt=self.cache_salt,
             kv_cache_retention_config=self.kv_cache_retention_config,
-            processes_logits=bool(self.logits_processors),
+            processes_logits=bool(
+                self.logits_processors or self.allowed_token_ids or self.bad_words
+            ),
         )
         if self.max_tokens is not None and self.min_tokens > self.max_tokens:
             raise ValueError(
@@ -152,7 +154,8 @@ class SamplingParams:
             **settings,
         )
 
-    def _check_python_fields(self) -> None:
+    def check_python_fields(self) -> None:
+        """Checks the fields that the core does not see."""
         for name in _LISTS:
             if (value := getattr(self, name)) is not None and not isinstance(value, Sequence):
                 raise TypeError(f"{name} must be a list, not {value!r:.80}")

@@ -59,6 +59,7 @@ class Tokenizer:
         self._special_ids = frozenset(index for index, token in added.items() if token.special)
         byte_ids = (backend.token_to_id(f"<0x{byte:02X}>") for byte in range(256))
         self.byte_fallback_ids = frozenset(index for index in byte_ids if index is not None)
+        self._token_texts: dict[int, str] = {}  # Logprobs ask for the same tokens over and over.
 
     def pretrained(self) -> Any:
         """transformers' tokenizer."""
@@ -106,9 +107,16 @@ class Tokenizer:
     def decode_stream(self, *, mid_text: bool) -> DecodeStream:
         return DecodeStream(self._anchor[0] if mid_text else [])
 
+    def token_text(self, token: int) -> str:
+        """The text of a token in the middle of others."""
+        if (text := self._token_texts.get(token)) is None:
+            text = self.decode([token], mid_text=True, skip_special_tokens=False)
+            self._token_texts[token] = text
+        return text
+
     def token_bytes(self, token: int, skip_special_tokens: bool) -> bytes:
         """What the token adds to a text's UTF-8, which may be a part of a character."""
-        text = self.decode([token], mid_text=True, skip_special_tokens=skip_special_tokens)
+        text = "" if self.is_silent(token, skip_special_tokens) else self.token_text(token)
         if "\N{REPLACEMENT CHARACTER}" in text and (piece := self.backend.id_to_token(token)):
             if token in self.byte_fallback_ids:
                 return bytes.fromhex(piece[3:5])
