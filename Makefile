@@ -1,5 +1,8 @@
 # make run      set up, build and generate text (BINDING=pybind, PROMPT="...")
 # make test     set up, build both bindings, test each, and compare them
+# make soak     100,000 requests with aborts, timeouts and preemption, under each binding
+# make asan     test the core and both bindings under AddressSanitizer and UBSan
+# make tsan     test the executor under ThreadSanitizer
 # make lint     ruff, mypy, clang-format and clang-tidy
 # make format   apply ruff's and clang-format's changes
 # make stubs    regenerate the type stubs after a change to the bindings
@@ -12,6 +15,7 @@ TORCH ?= torch==2.13.0
 BINDING ?= $(or $(TWINLLM_BINDING_TYPE),nanobind)
 PROMPT = Explain in two sentences what a KV cache is.
 PYTEST_ARGS ?=
+SOAK_REQUESTS ?= 100000
 
 BINDINGS := nanobind pybind
 override BINDING := $(BINDING:pybind11=pybind)
@@ -32,6 +36,10 @@ endif
 
 # Runs Python on the build of one binding.
 python_with = PYTHONPATH=$(abspath build/site/$(1))$${PYTHONPATH:+:$$PYTHONPATH} $(python)
+# Builds binding $(1) into build/site/$(2), by way of the folder build/$(3), with pip's options $(4).
+install = rm -rf build/site/$(2) && CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(python) -m pip install . \
+    --verbose --no-build-isolation --no-deps --target build/site/$(2) -C build-dir=build/$(3) \
+    -C cmake.define.BINDING_TYPE=$(1) $(4)
 
 .PHONY: run test parity same-tests stubs lint lint-python lint-format lint-cpp format clean
 .PHONY: $(BINDINGS:%=build-%) $(BINDINGS:%=test-%)
@@ -45,9 +53,7 @@ run: build-$(BINDING)
 test: $(BINDINGS:%=test-%) same-tests parity
 
 $(BINDINGS:%=build-%): build-%: $(call needs,run)
-	rm -rf build/site/$*
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(python) -m pip install . --verbose --no-build-isolation \
-	    --no-deps --target build/site/$* -C build-dir=build/cmake -C cmake.define.BINDING_TYPE=$*
+	$(call install,$*,$*,cmake)
 
 $(BINDINGS:%=test-%): test-%: $(call needs,test) build-%
 	TWINLLM_EXPECTED_BINDING=$* $(call python_with,$*) -m pytest \
@@ -62,6 +68,8 @@ parity: $(call needs,test) $(BINDINGS:%=build-%)
 	$(call python_with,nanobind) -m twinllm parity build/site/pybind build/site/nanobind \
 	    --module twinllm.bindings --calls tests/bindings/parity_calls.py \
 	    --allow tests/bindings/parity_allow.txt --junit build/reports/parity.xml
+
+include tests/stress.mk
 
 stubs: build-$(BINDING)
 	$(call python_with,$(BINDING)) tools/generate_stubs.py python/twinllm/bindings

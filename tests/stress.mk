@@ -1,0 +1,41 @@
+# The Makefile's long checks. The sanitizers' builds take GCC and leave CUDA out.
+
+.PHONY: soak asan tsan $(BINDINGS:%=soak-%) $(BINDINGS:%=asan-%)
+
+SOAK_TESTS := tests/executor/test_executor_soak.py tests/llm/test_llm_soak.py
+ASAN_TESTS := tests/bindings tests/batch_manager tests/executor tests/kernels tests/moe \
+    tests/ranks/test_replay_steps.py tests/ranks/test_user_buffers.py tests/llm/test_llm_soak.py
+TSAN_TESTS := tests/executor tests/llm/test_llm_soak.py
+
+sanitized = -C cmake.define.CUDA_ARCHITECTURES=none -C cmake.build-type=None \
+    -C install.strip=false -C cmake.define.TWINLLM_API_FLAGS=-O0 \
+    -C "cmake.define.CMAKE_CXX_FLAGS=-O1 -g1 -fno-omit-frame-pointer -fno-sanitize-recover=all \
+    -D_GLIBCXX_ASSERTIONS -fsanitize=$(1)"
+comma := ,
+# Python is not built with the sanitizer, so its runtime is loaded first. It wraps libstdc++'s throw.
+preload = LD_PRELOAD="$$($(CXX) -print-file-name=lib$(1).so) $$($(CXX) -print-file-name=libstdc++.so)"
+# A report ends the process, and would be lost in a captured file descriptor.
+sanitized_pytest = -m pytest --capture=sys $(PYTEST_ARGS)
+
+soak: $(BINDINGS:%=soak-%)
+
+$(BINDINGS:%=soak-%): soak-%: $(call needs,test) build-%
+	TWINLLM_SOAK_REQUESTS=$(SOAK_REQUESTS) TWINLLM_EXPECTED_BINDING=$* $(call python_with,$*) \
+	    -m pytest --capture=no $(SOAK_TESTS) $(PYTEST_ARGS)
+
+asan: $(BINDINGS:%=asan-%)
+
+# Python and torch keep memory at exit on purpose; the suite counts leaked objects by itself.
+# Some tests ask for more memory than there is, and expect an error.
+$(BINDINGS:%=asan-%): asan-%: $(call needs,test)
+	$(call install,$*,address-$*,address,$(call sanitized,address$(comma)undefined))
+	$(call preload,asan) PYTHONMALLOC=malloc UBSAN_OPTIONS=print_stacktrace=1 \
+	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 TWINLLM_EXPECTED_BINDING=$* \
+	    $(call python_with,address-$*) $(sanitized_pytest) $(ASAN_TESTS)
+
+# The sanitizer cannot see how OpenMP's threads wait for each other, so there are none.
+tsan: $(call needs,test)
+	$(call install,$(BINDING),thread-$(BINDING),thread,$(call sanitized,thread))
+	$(call preload,tsan) OMP_NUM_THREADS=1 \
+	    TSAN_OPTIONS=halt_on_error=1:ignore_noninstrumented_modules=1:allocator_may_return_null=1 \
+	    $(call python_with,thread-$(BINDING)) $(sanitized_pytest) $(TSAN_TESTS)
