@@ -1,7 +1,10 @@
 """Dependencies run one way, among the C++ folders and among the Python packages."""
 
 import ast
+import functools
 import re
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -28,7 +31,8 @@ PYTHON_LAYERS = {
     "transfer": ["bindings"],
     "engine": ["models", "transfer"],
     "ranks": ["engine"],
-    "llm": ["ranks"],
+    "start_up": ["ranks"],
+    "llm": ["start_up"],
     "server": ["llm"],
     "bench": ["llm"],
     "tuning": ["bench"],
@@ -36,6 +40,9 @@ PYTHON_LAYERS = {
 }
 #: The layer of each name that the package itself exports lazily.
 EXPORTS = {"LLM": "llm", "SamplingParams": "engine"}
+DISTRIBUTIONS = {"sklearn": "scikit_learn", "pydantic_core": "pydantic"}
+#: Optional for uvicorn and for transformers, but the server and chat templates need them.
+IMPORTED_FOR_US = {"httptools", "jinja2"}
 
 
 def allowed(layers, name):
@@ -46,20 +53,24 @@ def includes(path):
     return re.findall(r'^#include [<"](.+)[>"]', path.read_text(), re.MULTILINE)
 
 
-def imported_layers(path):
+@functools.cache
+def imports(path):
+    found = []
     package = path.relative_to(ROOT / "python").parts[:-1]
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
-            names = [alias.name.split(".") for alias in node.names]
+            found += [alias.name.split(".") for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             base = package[: len(package) + 1 - node.level] if node.level else ()
             module = node.module.split(".") if node.module else []
-            names = [[*base, *module, alias.name] for alias in node.names]
-        else:
-            continue
-        for name in names:
-            if name[0] == "twinllm" and len(name) > 1:
-                yield EXPORTS.get(name[1], name[1])
+            found += [[*base, *module, alias.name] for alias in node.names]
+    return found
+
+
+def imported_layers(path):
+    for name in imports(path):
+        if name[0] == "twinllm" and len(name) > 1:
+            yield EXPORTS.get(name[1], name[1])
 
 
 @pytest.mark.parametrize("folder", sorted(path.name for path in (ROOT / "src/cpp").iterdir()))
@@ -82,3 +93,14 @@ def test_python_imports_downwards():
             forbidden = set(PYTHON_LAYERS) - allowed(PYTHON_LAYERS, layer)
             wrong += [f"{path} imports {name}" for name in forbidden & set(imported_layers(path))]
     assert not wrong
+
+
+def test_the_package_requires_what_it_imports_and_nothing_else():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    required = {re.match(r"[\w-]+", line)[0].replace("-", "_") for line in project["dependencies"]}
+    imported = {
+        DISTRIBUTIONS.get(name[0], name[0])
+        for path in (ROOT / "python/twinllm").rglob("*.py")
+        for name in imports(path)
+    }
+    assert imported - sys.stdlib_module_names - {"twinllm"} == required - IMPORTED_FOR_US

@@ -3,37 +3,28 @@
 import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any, Self, cast
 
 from twinllm.bindings.batch_manager import CacheTransceiver
 from twinllm.bindings.executor import (
     ContextPhaseParams,
+    Executor,
     IterationStats,
     KVCacheEventManager,
     RequestType,
 )
 from twinllm.engine import vllm_options
-from twinllm.engine.args import EPLB_STEP_INTERVAL, EngineArgs
+from twinllm.engine.args import EngineArgs
 from twinllm.engine.collector import collector_off
-from twinllm.engine.config import EngineConfig
-from twinllm.engine.engine import Engine, MakeRunner
-from twinllm.engine.hand_over import TransferRunner, check_room
+from twinllm.engine.hand_over import check_room
 from twinllm.engine.outputs import RequestOutput
 from twinllm.engine.progress import progress
-from twinllm.engine.prompts import Params, Prompts, RequestBuilder, naming_prompt
+from twinllm.engine.prompts import Params, Prompts, naming_prompt
 from twinllm.engine.request_state import RequestState
-from twinllm.engine.runner import Runner
 from twinllm.engine.sampling_params import SamplingParams
 from twinllm.engine.streams import AsyncOutputStream, LoopInbox, OutputStream, ThreadInbox
-from twinllm.engine.tokenizer import Message, Tokenizer
-from twinllm.models.data_types import choose_dtype
-from twinllm.models.definition import define_model, with_expert_parallel
-from twinllm.models.expert_parallel import ExpertParallel
-from twinllm.models.fingerprint import fingerprint
-from twinllm.models.source import ModelSource
-from twinllm.ranks.place import device_of_rank, find_world
-from twinllm.ranks.runner import RankRunner, follow
+from twinllm.engine.tokenizer import Message
+from twinllm.start_up import start
 from twinllm.transfer.config import KVTransferConfig
 
 
@@ -54,35 +45,7 @@ class LLM:
         **options: Any,
     ) -> None:
         args = EngineArgs.from_options(options)
-        _check_transfer(kv_transfer, args)
-        world = find_world(args.tensor_parallel_size)
-        device = device_of_rank(args.device, world)
-        source = _source(model, args.revision, args)
-        dtype = choose_dtype(args.dtype, source.config)
-        definition = define_model(
-            source,
-            dummy=args.load_format == "dummy",
-            safetensors_only=args.load_format == "safetensors",
-            model_impl=args.model_impl,
-            trust_remote_code=args.trust_remote_code,
-            on_tensor_cores=device.type == "cuda" and dtype.itemsize == 2,
-            ranks=world.size,
-        )
-        if args.enable_expert_parallel:
-            interval = (args.eplb_step_interval or EPLB_STEP_INTERVAL) if args.enable_eplb else None
-            settings = ExpertParallel(args.num_redundant_experts, interval)
-            definition = with_expert_parallel(definition, settings, world.size)
-        self.config = EngineConfig.settle(args, definition.shape, device, dtype, world)
-        if world.rank != 0:
-            follow(source, definition, self.config)
-        self._builder = RequestBuilder(source, self.config, _load_tokenizer(source, args))
-        make_runner: MakeRunner = (
-            partial(RankRunner, source) if world.is_tensor_parallel else Runner
-        )
-        if kv_transfer is not None:
-            model_id = fingerprint(source, args.load_format, device)
-            make_runner = partial(TransferRunner, kv_transfer, model_id)
-        self._engine = Engine(definition, self.config, make_runner)
+        self.config, self._builder, self._engine = start(model, args, kv_transfer)
         self._finalizer = weakref.finalize(self, self._engine.close)
 
     def generate(
@@ -158,7 +121,7 @@ class LLM:
 
     def get_cache_transceiver(self) -> CacheTransceiver:
         """Tells which hand-overs are open, and waits for them."""
-        if (transceiver := self._engine.router.executor.get_cache_transceiver()) is None:
+        if (transceiver := self._executor.get_cache_transceiver()) is None:
             raise ValueError("this LLM takes no part in hand-overs; give it kv_transfer")
         return transceiver
 
@@ -246,15 +209,15 @@ class LLM:
 
     def get_latest_iteration_stats(self) -> list[IterationStats]:
         """The statistics of the steps since the last call."""
-        return self._engine.router.executor.get_latest_iteration_stats()
+        return self._executor.get_latest_iteration_stats()
 
     def get_current_stats(self) -> IterationStats:
         """The last step, with the numbers of requests and of blocks in use as they are now."""
-        return self._engine.router.executor.get_current_stats()
+        return self._executor.get_current_stats()
 
     def get_kv_cache_event_manager(self) -> KVCacheEventManager | None:
         """The cache's events, when `event_buffer_max_size` is set."""
-        return self._engine.router.executor.get_kv_cache_event_manager()
+        return self._executor.get_kv_cache_event_manager()
 
     @property
     def max_model_len(self) -> int:
@@ -264,9 +227,13 @@ class LLM:
     def num_unfinished_requests(self) -> int:
         return len(self._engine.router)
 
+    @property
+    def _executor(self) -> Executor:
+        return self._engine.router.executor
+
     def check_health(self) -> None:
         """Raises RuntimeError with the cause if the engine has stopped."""
-        _ = self._engine.router.executor
+        _ = self._executor
 
     def close(self) -> None:
         """Stops the engine and frees its memory. Calls that are waiting raise RuntimeError."""
@@ -278,32 +245,6 @@ class LLM:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _check_transfer(transfer: object, args: EngineArgs) -> None:
-    if not isinstance(transfer, KVTransferConfig | None):
-        raise TypeError(f"kv_transfer must be a KVTransferConfig, not {transfer!r:.80}")
-    if transfer is not None and args.tensor_parallel_size != 1:
-        raise ValueError("kv_transfer moves one rank's cache, so it needs tensor_parallel_size=1")
-
-
-def _source(name: str | os.PathLike[str], revision: str | None, args: EngineArgs) -> ModelSource:
-    return ModelSource(
-        name,
-        revision,
-        overrides=args.json_object("hf_overrides"),
-        cache_dir=args.download_dir,
-        token=args.hf_token,
-    )
-
-
-def _load_tokenizer(model: ModelSource, args: EngineArgs) -> Tokenizer | None:
-    if args.skip_tokenizer_init:
-        return None
-    source = model
-    if args.tokenizer is not None or args.tokenizer_revision is not None:
-        source = _source(args.tokenizer or model.name, args.tokenizer_revision, args)
-    return Tokenizer(source, trust_remote_code=args.trust_remote_code)
 
 
 def _in_order(outputs: Iterable[RequestOutput]) -> list[RequestOutput]:
