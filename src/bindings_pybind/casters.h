@@ -2,20 +2,7 @@
 
 #include <pybind11/pybind11.h>
 
-namespace twinllm::bindings {
-
-/// Any Python object, None included, lent for one call. The shared code converts it, because the
-/// stock casters of the two libraries accept different things.
-struct Argument {
-  PyObject* object = nullptr;
-};
-
-/// A new reference, or null with a Python error set.
-struct Outcome {
-  PyObject* object = nullptr;
-};
-
-}  // namespace twinllm::bindings
+#include "bindings_common/machinery/library.h"
 
 namespace pybind11::detail {
 

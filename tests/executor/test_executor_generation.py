@@ -158,6 +158,7 @@ def test_scoring_a_long_prompt_takes_a_bounded_number_of_rows(device):
     [result] = engine.generate(greedy(prompt(1500), 1, output_config=output))
     assert len(result.prompt_log_probs) == 1500
     assert [bucket.num_logit_rows for bucket in engine.steps_run] == [1024, 476]
+    assert engine.executor._max_logit_rows() == 1024 + 8  # And a row for each sequence.
 
 
 def test_a_logits_processor_sees_every_token_so_far(make):

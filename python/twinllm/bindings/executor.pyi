@@ -121,6 +121,9 @@ class Executor:
     def _graph_buckets(self) -> list[StepBucket]:
         """The sizes worth a CUDA graph, largest first."""
 
+    def _max_logit_rows(self) -> int:
+        """The most rows of logits in a step. Scoring a prompt takes one for each token."""
+
     def await_responses(
         self,
         ids: twinllm.protocols.Integers | int | None = None,

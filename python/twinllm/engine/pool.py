@@ -5,7 +5,6 @@ import os
 
 import torch
 
-from twinllm.bindings import KVCacheType
 from twinllm.engine.config import EngineConfig
 from twinllm.engine.shortage import ShortageError, free_bytes, in_units
 
@@ -18,7 +17,6 @@ _CPU_POOL_BYTES = 4096 * _MIB
 # The cache manager keeps a record for each block, so a tiny model must not get billions.
 _MAX_BLOCKS = 2**20
 _MIN_CACHED_TOKENS = 2**17
-_MAX_SCORED_TOKENS = 1024  # The executor chunks prompts with logprobs to this.
 
 
 def allocate_pool(config: EngineConfig, num_blocks: int) -> torch.Tensor:
@@ -45,14 +43,6 @@ def blocks_for_cpu(config: EngineConfig) -> int:
     context_bytes = _blocks_per_context(config) * block_bytes(config)
     pool_bytes = min(max(_CPU_POOL_BYTES, context_bytes), host_bytes // 4 // ranks)
     return max(1, _useful_blocks(config, pool_bytes))
-
-
-def scoring_bytes(config: EngineConfig) -> int:
-    """The logits of the largest step with prompt logprobs, which takes a row for each token."""
-    rows = config.executor.max_num_tokens
-    if config.model.kv_cache_type != KVCacheType.DISABLED:
-        rows = min(rows, config.executor.max_batch_size + _MAX_SCORED_TOKENS)
-    return rows * config.model.vocab_size * config.dtype.itemsize
 
 
 class GpuBudget:

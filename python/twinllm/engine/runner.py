@@ -8,7 +8,7 @@ from twinllm.bindings import kernels
 from twinllm.bindings.executor import Executor, ExecutorConfig, LogitsRow, Step
 from twinllm.engine import graphs
 from twinllm.engine.config import EngineConfig
-from twinllm.engine.pool import GpuBudget, allocate_pool, blocks_for_cpu, scoring_bytes
+from twinllm.engine.pool import GpuBudget, allocate_pool, blocks_for_cpu
 from twinllm.engine.progress import progress
 from twinllm.engine.shortage import explaining_shortage, free_bytes
 from twinllm.models.decoder import Decoder
@@ -140,8 +140,10 @@ class Runner:
         activations = torch.cuda.memory_reserved() - before
         # The activations stay reserved for eager steps; graphs need as much again in their pool.
         graph_bytes = activations + graphs.driver_bytes(num_graphs, config.model.num_layers)
+        # A step with prompt logprobs has more rows of logits than any that was rehearsed.
+        logits = self.executor._max_logit_rows() * config.model.vocab_size * config.dtype.itemsize
         num_blocks = config.args.num_kv_blocks or budget.blocks_that_fit(
-            scoring_bytes(config) + (graph_bytes if self._uses_graphs else 0)
+            logits + (graph_bytes if self._uses_graphs else 0)
         )
         del self.executor, self.kv_pool, self._kv_caches
         return num_blocks

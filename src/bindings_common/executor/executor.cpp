@@ -142,6 +142,8 @@ void bind_steps(HandleClass<Executor>& executor) {
       .method("finish_step", &Executor::finish_step,
               "Says that the step's work, kernels.sample included, is on the executor's stream.",
               {"step"})
+      .method("_max_logit_rows", &Executor::max_logit_rows,
+              "The most rows of logits in a step. Scoring a prompt takes one for each token.")
       .method("_graph_buckets", &Executor::graph_buckets,
               "The sizes worth a CUDA graph, largest first.")
       .method("_capture_step",

@@ -5,6 +5,21 @@
 
 #include "bindings_common/machinery/instance.h"
 
+namespace twinllm::bindings {
+
+/// Any Python object, None included, lent for one call. The shared code converts it, because the
+/// stock casters of the two libraries accept different things.
+struct Argument {
+  PyObject* object = nullptr;
+};
+
+/// A new reference, or null with a Python error set.
+struct Outcome {
+  PyObject* object = nullptr;
+};
+
+}  // namespace twinllm::bindings
+
 /// What a binding library does for the API. Each tree defines all of it in its module.cpp.
 namespace twinllm::bindings::library {
 

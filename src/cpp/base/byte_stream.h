@@ -32,6 +32,12 @@ class ByteWriter {
     static_assert(std::is_arithmetic_v<T>);
     bytes_.append(reinterpret_cast<const char*>(&value), sizeof(T));
   }
+  /// A struct of numbers. It has no padding, which would carry stray bytes along.
+  template <typename T>
+  void record(const T& value) {
+    static_assert(std::has_unique_object_representations_v<T>);
+    bytes_.append(reinterpret_cast<const char*>(&value), sizeof(T));
+  }
   /// A string or a vector of numbers, after its length.
   template <typename List>
   void list(const List& values) {
@@ -62,6 +68,11 @@ class ByteReader {
     T value;
     take(sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
     return value;
+  }
+  template <typename T>
+  T record() {
+    static_assert(std::has_unique_object_representations_v<T>);
+    return number<T>();
   }
   template <typename List>
   List list() {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "executor/step_limits.h"
 #include "executor/step_loop.h"
 #include "kv_cache/events.h"
 
@@ -215,6 +216,11 @@ void Executor::finish_step(const Step& step) {
     self.loop->require_open(step);
     fail_on_error(lock, [&] { self.loop->finish_step(); });
   }
+}
+
+int32_t Executor::max_logit_rows() {
+  const std::unique_lock lock = state().require_loop();
+  return state_->loop->max_logit_rows();
 }
 
 std::vector<StepBucket> Executor::graph_buckets() {

@@ -60,6 +60,7 @@ class Executor {
   /// The step's work, sampling included, is queued. Does nothing once the executor has stopped.
   void finish_step(const Step& step);
 
+  [[nodiscard]] int32_t max_logit_rows();
   [[nodiscard]] std::vector<StepBucket> graph_buckets();
   std::shared_ptr<Step> capture_step(const StepBucket& bucket, StreamHandle stream);
   /// The graph must live until the executor has stopped.

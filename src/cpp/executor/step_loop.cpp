@@ -4,42 +4,9 @@
 #include <utility>
 
 #include "base/error.h"
+#include "executor/step_limits.h"
 
 namespace twinllm {
-namespace {
-
-/// Scoring a prompt takes a row of logits for each token, so such steps get fewer prompt tokens.
-constexpr int32_t kMaxScoredTokens = 1024;
-
-bool can_chunk(const KvCacheShape& cache) {
-  return cache.kv_cache_type != KVCacheType::kDisabled;
-}
-
-StepBucket largest_step(const ExecutorConfig& config, const KvCacheShape& cache) {
-  const int32_t sequences = cache.max_num_sequences;
-  const auto tokens = static_cast<int32_t>(
-      std::min<int64_t>(config.max_num_tokens, int64_t{sequences} * cache.max_seq_len));
-  const int32_t rows = can_chunk(cache) ? std::min(tokens, sequences + kMaxScoredTokens) : tokens;
-  return {tokens, sequences, rows, false};
-}
-
-}  // namespace
-
-KvCacheShape cache_shape(const ModelConfig& model, const ExecutorConfig& config,
-                         const TensorView& kv_pool) {
-  config.validate();
-  const AttentionShape pool = describe_pool(model, kv_pool);
-  KvCacheShape shape{.num_blocks = pool.num_blocks,
-                     .tokens_per_block = pool.block_size,
-                     .max_num_sequences = std::min(config.max_batch_size, config.max_num_tokens),
-                     .max_seq_len = model.max_seq_len,
-                     .bytes_per_block = model.kv_bytes_per_token() * pool.block_size,
-                     .kv_cache_type = model.kv_cache_type};
-  if (!can_chunk(shape)) {
-    shape.max_seq_len = std::min(model.max_seq_len, config.max_num_tokens + 1);
-  }
-  return shape;
-}
 
 StepLoop::StepLoop(const ModelConfig& model, const ExecutorConfig& config,
                    const SharedTensor& kv_pool, const std::shared_ptr<KVCacheManager>& cache,
@@ -47,7 +14,6 @@ StepLoop::StepLoop(const ModelConfig& model, const ExecutorConfig& config,
     : channels_(channels),
       vocab_size_(model.vocab_size),
       depth_(config.overlap_depth.value_or(kv_pool.view.device.is_cuda() ? 2 : 1)),
-      pad_steps_(config.pad_steps),
       has_other_ranks_(config.world_config.is_tensor_parallel()),
       pool_shape_(describe_pool(model, kv_pool.view)),
       largest_(largest_step(config, cache->shape())),
@@ -57,12 +23,9 @@ StepLoop::StepLoop(const ModelConfig& model, const ExecutorConfig& config,
       jobs_(capacity_, std::move(transceiver)),
       pool_(kv_pool, cache->num_host_blocks()),
       buffers_(pool_shape_, vocab_size_, largest_, pool_.stream()),
+      graphs_(largest_, config.pad_steps),
       flights_{Flight(kv_pool.view.device), Flight(kv_pool.view.device)} {
-  for (const StepBucket& bucket : list_buckets(largest_.num_sequences, largest_.num_tokens)) {
-    graphs_.push_back({.bucket = bucket});
-  }
-  update_occupancy();
-  channels_.stats.set_current(stats_);
+  publish_occupancy();
 }
 
 LoopExit StepLoop::run(Clock::time_point idle_deadline, Clock::time_point slice_end) {
@@ -72,8 +35,7 @@ LoopExit StepLoop::run(Clock::time_point idle_deadline, Clock::time_point slice_
       return {};
     }
     if (jobs_.apply(std::move(orders))) {
-      update_occupancy();
-      channels_.stats.set_current(stats_);
+      publish_occupancy();
       jobs_.report(channels_.outbox);
     }
     if (has_room_in_flight() && launch_next()) {
@@ -111,7 +73,7 @@ bool StepLoop::launch_next() {
   pool_.copy_blocks(batch.copies);
   plan_rows(step);
   const StepBucket size = buffers_.analyze(batch, step.rows);
-  const Graph graph = choose_graph(size, step.processes_logits || !buffers_.fits_graph());
+  const Graph graph = graphs_.choose(size, step.processes_logits || !buffers_.fits_graph());
   step.results = buffers_.write(graph.bucket);
   if (graph.handle != nullptr && !has_other_ranks_) {
     pool_.stream().launch_graph(graph.handle);
@@ -162,16 +124,14 @@ std::shared_ptr<Step> StepLoop::replay(const StepDescription& description) {
   // the number of tokens must be the same on all ranks.
   bucket.decode_only = bucket.decode_only && size.decode_only;
   buffers_.write(bucket);
-  const auto graph = std::ranges::find(graphs_, bucket, &Graph::bucket);
-  open_step(graph != graphs_.end() ? *graph : Graph{.bucket = bucket});
+  open_step(graphs_.find(bucket));
   return open_step_;
 }
 
 std::shared_ptr<ScheduledBatch> StepLoop::schedule() {
   num_paused_ += static_cast<int32_t>(capacity_->schedule().size());
   if (jobs_.start_pulls(pool_)) {
-    update_occupancy();
-    channels_.stats.set_current(stats_);
+    publish_occupancy();
   }
   const auto scores_prompt = [](const RequestPtr& request) {
     const Sample& sample = Sample::of(request);
@@ -206,23 +166,6 @@ void StepLoop::plan_rows(Flight& step) const {
   step.processes_logits = !step.rows_to_process.empty();
 }
 
-StepLoop::Graph StepLoop::choose_graph(const StepBucket& size, bool needs_caller) const {
-  StepBucket padded = size;
-  bool pads = pad_steps_;
-  for (const Graph& graph : graphs_) {
-    if (!graph.bucket.holds(size)) {
-      continue;
-    }
-    if (graph.handle != nullptr && !needs_caller) {
-      return graph;
-    }
-    if (std::exchange(pads, false)) {
-      padded = graph.bucket;
-    }
-  }
-  return {.bucket = padded};
-}
-
 void StepLoop::require_open(const Step& step) const {
   require_state(&step == open_step_.get(),
                 "this step is finished already, or did not come from this executor's next_step");
@@ -234,8 +177,7 @@ void StepLoop::require_no_open_step() const {
 
 void StepLoop::finish_step() {
   if (open_step_->has_graph) {
-    pool_.stream().launch_graph(
-        std::ranges::find(graphs_, open_step_->bucket, &Graph::bucket)->handle);
+    pool_.stream().launch_graph(graphs_.find(open_step_->bucket).handle);
   }
   pool_.stream().record(flight(num_planned_ - 1).done);
   open_step_.reset();
@@ -304,22 +246,19 @@ void StepLoop::update_occupancy() {
   stats_.kv_cache_stats = capacity_->cache()->stats();
 }
 
-std::vector<StepBucket> StepLoop::graph_buckets() const {
-  std::vector<StepBucket> buckets;
-  if (pool_.stream().device().is_cuda()) {
-    for (auto graph = graphs_.rbegin(); graph != graphs_.rend(); ++graph) {
-      buckets.push_back(graph->bucket);
-    }
-  }
-  return buckets;
+void StepLoop::publish_occupancy() {
+  update_occupancy();
+  channels_.stats.set_current(stats_);
 }
 
-StepLoop::Graph& StepLoop::graph_of(const StepBucket& bucket) {
+std::vector<StepBucket> StepLoop::graph_buckets() const {
+  return pool_.stream().device().is_cuda() ? graphs_.largest_first() : std::vector<StepBucket>{};
+}
+
+Graph& StepLoop::graph_of(const StepBucket& bucket) {
   require_state(pool_.stream().device().is_cuda(), "graphs need a GPU");
   require_state(num_planned_ == 0, "graphs are captured before the first step");
-  const auto graph = std::ranges::find(graphs_, bucket, &Graph::bucket);
-  require(graph != graphs_.end(), "this executor has no such bucket");
-  return *graph;
+  return graphs_.at(bucket);
 }
 
 std::shared_ptr<Step> StepLoop::capture_step(const StepBucket& bucket, StreamHandle stream) {

@@ -8,6 +8,7 @@
 
 #include "batch_manager/micro_batch_scheduler.h"
 #include "executor/executor_config.h"
+#include "executor/graph_table.h"
 #include "executor/inbox.h"
 #include "executor/iteration_stats.h"
 #include "executor/job_table.h"
@@ -49,6 +50,7 @@ class StepLoop {
   /// Waits for the device, so that graphs and memory can be freed.
   void drain() noexcept;
 
+  [[nodiscard]] int32_t max_logit_rows() const { return largest_.num_logit_rows; }
   /// The largest first, so that later captures fit in the memory of earlier ones. None on a CPU.
   [[nodiscard]] std::vector<StepBucket> graph_buckets() const;
   /// Queues on `stream` the upload of a step that is all padding, and returns that step.
@@ -71,10 +73,6 @@ class StepLoop {
     Clock::time_point planned_at;
     IterationStats stats;
   };
-  struct Graph {
-    StepBucket bucket;
-    runtime::gpu::GraphHandle handle = nullptr;
-  };
 
   Flight& flight(int64_t iter) { return flights_[iter % 2]; }
   bool wait_for_work(Clock::time_point deadline);
@@ -83,16 +81,15 @@ class StepLoop {
   void open_step(const Graph& graph);
   std::shared_ptr<ScheduledBatch> schedule();
   void plan_rows(Flight& step) const;
-  [[nodiscard]] Graph choose_graph(const StepBucket& size, bool needs_caller) const;
   Graph& graph_of(const StepBucket& bucket);
   void commit();
   void read_tokens(const Flight& step);
   void update_occupancy();
+  void publish_occupancy();
 
   Channels& channels_;
   int32_t vocab_size_;
   int32_t depth_;
-  bool pad_steps_;
   bool has_other_ranks_;
   AttentionShape pool_shape_;
   StepBucket largest_;
@@ -101,8 +98,7 @@ class StepLoop {
   JobTable jobs_;
   KvPool pool_;
   StepBuffers buffers_;
-  /// One for each bucket, the cheapest first.
-  std::vector<Graph> graphs_;
+  GraphTable graphs_;
 
   std::array<Flight, 2> flights_;
   int64_t num_planned_ = 0;
@@ -113,9 +109,5 @@ class StepLoop {
   Clock::time_point committed_at_;
   IterationStats stats_;
 };
-
-/// The sizes of the cache that an executor keeps over `kv_pool`. Refuses a bad config or pool.
-KvCacheShape cache_shape(const ModelConfig& model, const ExecutorConfig& config,
-                         const TensorView& kv_pool);
 
 }  // namespace twinllm

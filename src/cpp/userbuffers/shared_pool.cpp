@@ -44,23 +44,15 @@ SharedTensor SharedPool::tensor() const {
 }
 
 std::string SharedPool::handle() const {
-  const SharedMemoryAddress& address = note_.address();
   ByteWriter writer(kFormat);
-  writer.number(address.process);
-  writer.number(address.descriptor);
-  for (const uint32_t word : address.token) {
-    writer.number(word);
-  }
+  writer.record(note_.address());
   return writer.take();
 }
 
 std::optional<SharedTensor> SharedPool::open(std::string_view handle, Device device) {
   runtime::require_device(device);
   ByteReader reader(kFormat, handle);
-  SharedMemoryAddress address{reader.number<int32_t>(), reader.number<int32_t>()};
-  for (uint32_t& word : address.token) {
-    word = reader.number<uint32_t>();
-  }
+  const auto address = reader.record<SharedMemoryAddress>();
   reader.require_end();
   // CUDA does not let a process open its own memory.
   if (!address.is_offered() || (device.is_cuda() && address.process == getpid())) {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <type_traits>
 
+#include "base/byte_stream.h"
 #include "base/error.h"
 #include "base/rounding.h"
 #include "runtime/buffer_manager.h"
@@ -15,26 +15,22 @@
 namespace twinllm::userbuffers {
 namespace {
 
-constexpr int32_t kVersion = 1;
+constexpr ByteFormat kFormat{"a UserBuffersManager's handle", 0x42555754, 1};  // "TWUB"
 constexpr int64_t kBufferAlignment = 256;
 constexpr int64_t kMaxPoolSize = int64_t{1} << 40;
 
 struct Handle {
-  int32_t version;
   int32_t rank;
   int32_t num_ranks;
-  int32_t is_on_gpu;
+  int64_t is_on_gpu;
   int64_t pool_size;
   RegionHandle region;
 };
-static_assert(std::has_unique_object_representations_v<Handle>);
 
 Handle read_handle(const std::string& bytes, int32_t rank) {
-  std::array<char, sizeof(Handle)> copy{};
-  bytes.copy(copy.data(), copy.size());
-  const auto handle = std::bit_cast<Handle>(copy);
-  require(bytes.size() == copy.size() && handle.version == kVersion, "handle ", rank,
-          " is not that of a UserBuffersManager of this twinllm version");
+  ByteReader reader(kFormat, bytes);
+  const auto handle = reader.record<Handle>();
+  reader.require_end();
   require(handle.rank == rank, "handle ", rank, " belongs to rank ", handle.rank,
           "; give them in the order of the ranks");
   return handle;
@@ -75,10 +71,10 @@ std::unique_lock<std::mutex> UserBuffersManager::lock() const {
 std::string UserBuffersManager::handle() const {
   const auto held = lock();
   require_state(failure_.empty(), failure_);
-  const auto bytes = std::bit_cast<std::array<char, sizeof(Handle)>>(
-      Handle{kVersion, world_.rank, world_.size(), device_.is_cuda() ? 1 : 0, pool_size_,
-             regions_[world_.rank]->handle()});
-  return {bytes.begin(), bytes.end()};
+  ByteWriter writer(kFormat);
+  writer.record(Handle{world_.rank, world_.size(), device_.is_cuda() ? 1 : 0, pool_size_,
+                       regions_[world_.rank]->handle()});
+  return writer.take();
 }
 
 void UserBuffersManager::connect(std::span<const std::string> handles) {
