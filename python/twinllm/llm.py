@@ -17,13 +17,13 @@ from twinllm.engine import vllm_options
 from twinllm.engine.args import EngineArgs
 from twinllm.engine.collector import collector_off
 from twinllm.engine.hand_over import check_room
+from twinllm.engine.messages import Message
 from twinllm.engine.outputs import RequestOutput
 from twinllm.engine.progress import progress
 from twinllm.engine.prompts import Params, Prompts, naming_prompt
 from twinllm.engine.request_state import RequestState
 from twinllm.engine.sampling_params import SamplingParams
 from twinllm.engine.streams import AsyncOutputStream, LoopInbox, OutputStream, ThreadInbox
-from twinllm.engine.tokenizer import Message
 from twinllm.start_up import start
 from twinllm.transfer.config import KVTransferConfig
 

@@ -13,10 +13,11 @@ import torch
 
 from twinllm.bindings.executor import ContextPhaseParams, RequestType
 from twinllm.engine.config import EngineConfig
+from twinllm.engine.model_defaults import ModelDefaults
 from twinllm.engine.prepared_params import PreparedParams, Processor
 from twinllm.engine.prompt_ids import PromptIds
 from twinllm.engine.request_state import RequestState
-from twinllm.engine.sampling_params import MODEL_DEFAULTED, SamplingParams
+from twinllm.engine.sampling_params import SamplingParams
 from twinllm.engine.stop_strings import StopStrings
 from twinllm.engine.token_bans import AllowedTokens, BadWords
 from twinllm.engine.tokenizer import Tokenizer
@@ -47,29 +48,11 @@ class RequestBuilder:
         self._vocab_size = config.model.vocab_size
         self._salt_prefix: str | None = None
         self._seeds = None if config.args.seed is None else random.Random(config.args.seed)
-        text_config = source.config.get("text_config") or {}
-        # Checkpoints from before generation_config.json keep its keys in their config.
-        generation = source.read_json("generation_config.json") or source.config
-        ids = _end_ids(generation) or _end_ids(source.config) or _end_ids(text_config)
-        if tokenizer is not None and tokenizer.end_id is not None:
-            ids.add(tokenizer.end_id)
-        self._end_ids = sorted(token for token in ids if 0 <= token < config.model.vocab_size)
-        honoured = generation if config.args.generation_config == "auto" else {}
-        if generation is source.config and not generation.get("do_sample"):
-            honoured = {}  # Such configs spell out transformers' own defaults, which mean nothing.
-        honoured = _overridden(honoured, config.args.json_object("override_generation_config"))
-        self._defaults = _sampling_defaults(honoured)
-        try:
-            self._default_params = SamplingParams(
-                max_tokens=honoured.get("max_new_tokens") or SamplingParams.max_tokens,
-                **self._defaults,
-            )
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"generation_config.json of {source.name}: {error}") from None
+        self._defaults = ModelDefaults(source, config, tokenizer)
 
     @property
     def default_params(self) -> SamplingParams:
-        return self._default_params.clone()
+        return self._defaults.params.clone()
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -118,7 +101,7 @@ class RequestBuilder:
 
     def _one_for_each(self, params: Params, count: int) -> list[PreparedParams]:
         if params is None or isinstance(params, SamplingParams):
-            return [self._prepared(params or self._default_params)] * count
+            return [self._prepared(params or self._defaults.params)] * count
         listed = list(params) if isinstance(params, Iterable) else [params]
         if not all(isinstance(one, SamplingParams) for one in listed):
             raise TypeError(f"sampling_params must be SamplingParams, not {params!r:.80}")
@@ -172,11 +155,14 @@ class RequestBuilder:
         if self._salt_prefix is not None:
             salt = f"{self._salt_prefix}{params.cache_salt or ''}".encode()
             params = replace(params, cache_salt=hashlib.sha256(salt).hexdigest())
-        defaults = self._defaults
+        defaults = self._defaults.sampling
         if self._seeds is not None:
             defaults = defaults | {"seed": self._seeds.getrandbits(64)}
         request = params.to_request(
-            ids, end_ids=self._end_ids, defaults=defaults, streaming=streamed or bool(params.stop)
+            ids,
+            end_ids=self._defaults.end_ids,
+            defaults=defaults,
+            streaming=streamed or bool(params.stop),
         )
         if draft.prefilled is not None:
             request.request_type = RequestType.GENERATION_ONLY
@@ -252,27 +238,3 @@ def _draft_of_ticket(prompt: Mapping[str, Any], params: SamplingParams) -> _Draf
     given = prompt.get("prompt_token_ids")
     ids = prefilled.prompt_token_ids() if given is None else _as_ids(given)
     return _Draft(prompt.get("prompt"), ids, params, prefilled)
-
-
-def _end_ids(config: Mapping[str, Any]) -> set[int]:
-    ids = config.get("eos_token_id")
-    return {token for token in (ids if isinstance(ids, list) else [ids]) if isinstance(token, int)}
-
-
-def _overridden(generation: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    known = (*MODEL_DEFAULTED, "do_sample", "max_new_tokens")
-    for key in sorted(overrides.keys() - known):
-        raise ValueError(
-            f"override_generation_config does not support {key!r}; these are: {', '.join(known)}"
-        )
-    sampling = {"do_sample": True} if "temperature" in overrides else {}
-    return {**generation, **sampling, **overrides}
-
-
-def _sampling_defaults(generation: Mapping[str, Any]) -> dict[str, Any]:
-    defaults = {
-        name: generation[name] for name in MODEL_DEFAULTED if generation.get(name) is not None
-    }
-    if generation.get("do_sample") is False:
-        defaults["temperature"] = 0.0
-    return defaults

@@ -4,29 +4,17 @@ Importing transformers takes seconds, so it waits for a chat template or for a t
 transformers does not take from `tokenizer.json` as it stands.
 """
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import tokenizers
-from tokenizers import pre_tokenizers
 from tokenizers.decoders import DecodeStream
 
+from twinllm.engine.messages import Message, with_plain_content
+from twinllm.engine.tokenizer_files import fetch_files, load_directly
 from twinllm.models.source import TRANSFORMERS_LOCK, ModelSource
 
-Message = Mapping[str, Any]
-
-_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "additional_chat_templates/*.jinja",
-)
-_OLDER_FILES = ("tokenizer.model", "vocab.json", "merges.txt")
-_GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 # Few tokenizers average more characters to a token; only longer texts are worth a closer look.
 _USUAL_TOKEN_LENGTH = 8
 # Byte-level BPE writes a printable byte as itself, and the others, in order, from U+0100 on.
@@ -43,14 +31,9 @@ class Tokenizer:
         self._source = source
         self._trust_remote_code = trust_remote_code
         self._pretrained: Any = None
-        _fetch_files(source, trust_remote_code)
-        settings = source.read_json("tokenizer_config.json")
-        if "added_tokens_decoder" not in settings:
-            settings |= source.read_json("special_tokens_map.json")
-        if (backend := _load_directly(source, settings)) is not None:
-            end_token = _content(settings.get("eos_token"))
-        else:
-            backend, end_token = self._copy_backend(), self.pretrained().eos_token
+        fetch_files(source, trust_remote_code)
+        loaded = load_directly(source)
+        backend, end_token = loaded or (self._copy_backend(), self.pretrained().eos_token)
         backend.no_padding()
         backend.no_truncation()
         self.backend = backend
@@ -135,7 +118,7 @@ class Tokenizer:
             raise TypeError(f"a conversation is a list of messages, not {messages!r:.80}")
         if not messages:
             raise ValueError("a conversation needs at least one message")
-        plain = [_with_plain_content(message) for message in messages]
+        plain = [with_plain_content(message) for message in messages]
         pretrained = self.pretrained()
         if not options.get("chat_template") and not pretrained.chat_template:
             raise ValueError(f"{self._source.name} has no chat template; pass chat_template")
@@ -173,86 +156,3 @@ class Tokenizer:
         backend = tokenizers.Tokenizer.from_str(pretrained.backend_tokenizer.to_str())
         backend.encode_special_tokens = pretrained.split_special_tokens
         return backend
-
-
-def _fetch_files(source: ModelSource, with_code: bool) -> None:
-    source.fetch([*_FILES, "*.py"] if with_code else _FILES)
-    if (source.folder / "tokenizer.json").is_file():
-        return
-    source.fetch(_OLDER_FILES)
-    if not any((source.folder / name).is_file() for name in _OLDER_FILES):
-        raise FileNotFoundError(
-            f"{source.name} has no tokenizer.json; name another model's with `tokenizer`, "
-            "or set skip_tokenizer_init and pass token ids"
-        )
-
-
-def _load_directly(source: ModelSource, settings: Mapping[str, Any]) -> tokenizers.Tokenizer | None:
-    """The tokenizer as transformers would build it; None when only transformers can tell."""
-    path, model_type = source.folder / "tokenizer.json", source.config.get("model_type")
-    default_class = {"gpt2": "GPT2Tokenizer"}.get(str(model_type), "")
-    kind = (settings.get("tokenizer_class") or default_class).removesuffix("Fast")
-    is_known = {
-        "llama": kind in (*_GENERIC_CLASSES, "GPT2Tokenizer"),
-        "gpt2": kind in (*_GENERIC_CLASSES, "GPT2Tokenizer"),
-        "mistral": kind in _GENERIC_CLASSES,
-        "qwen2": kind == "Qwen2Tokenizer",
-        "qwen3": kind in (*_GENERIC_CLASSES, "Qwen2Tokenizer"),
-    }.get(str(model_type))
-    if not is_known or not path.is_file() or settings.get("split_special_tokens"):
-        return None
-    try:
-        backend = tokenizers.Tokenizer.from_file(str(path))
-    except Exception as error:  # The library raises nothing narrower.
-        raise ValueError(f"{path} is damaged: {error}") from None
-    if kind == "GPT2Tokenizer":  # This class keeps the file's vocabulary but not its pipeline.
-        backend.normalizer = None
-        backend.pre_tokenizer = pre_tokenizers.ByteLevel(bool(settings.get("add_prefix_space")))
-    added = {token.content for token in backend.get_added_tokens_decoder().values()}
-    return backend if _named_tokens(settings) <= added else None
-
-
-def _named_tokens(settings: Mapping[str, Any]) -> set[str]:
-    """The tokens that transformers would add if the file lacked them."""
-    tokens = [value for name, value in settings.items() if name.endswith("_token")]
-    for name in ("added_tokens_decoder", "additional_special_tokens", "extra_special_tokens"):
-        group = settings.get(name) or ()
-        tokens += group.values() if isinstance(group, dict) else group
-    return {content for token in tokens if (content := _content(token))}
-
-
-def _content(token: object) -> str | None:
-    content = token.get("content") if isinstance(token, dict) else token
-    return content if isinstance(content, str) else None
-
-
-def _with_plain_content(message: Message) -> Message:
-    """Joins OpenAI's content parts, which the templates of text models do not know."""
-    if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
-        raise ValueError(f"a message must be a dict with a role and a content, not {message!r:.80}")
-    content = message.get("content")
-    parts = content if isinstance(content, list | tuple) else [] if content is None else [content]
-    plain = {**message, "content": "\n".join(map(_text_of_part, parts))}
-    # Templates take the mere presence of the key for a call.
-    if calls := plain.pop("tool_calls", None):
-        plain["tool_calls"] = [_with_parsed_arguments(call) for call in calls]
-    return plain
-
-
-def _with_parsed_arguments(call: object) -> object:
-    """OpenAI gives a call's arguments as JSON text, which a template would quote once more."""
-    match call:
-        case {"function": {"arguments": str(text), **function}, **rest}:
-            try:
-                arguments = json.loads(text or "{}")
-            except (ValueError, RecursionError):
-                raise ValueError(f"a tool call's arguments are not JSON: {text!r:.80}") from None
-            return {**rest, "function": {**function, "arguments": arguments}}
-    return call
-
-
-def _text_of_part(part: object) -> str:
-    match part:
-        case str(text) | {"type": "text", "text": str(text)}:
-            return text
-    raise ValueError(f"only text content is supported, not {part!r:.80}")
