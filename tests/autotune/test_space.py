@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from twinllm.autotune import Space
+from twinllm.autotune import GuidedSearch, Space
 from twinllm.autotune.sampling import starting_points
 
 
@@ -74,3 +74,17 @@ def test_drawing_spreads_from_the_default_where_chance_would_find_nothing():
 def test_a_constraint_that_allows_nothing_is_an_error():
     with pytest.raises(ValueError, match="no config that meets the constraint among 100 "):
         draw(Space({"a": range(100)}, lambda c: False), 1)
+
+
+def test_values_in_sets_and_with_lists_inside():
+    orders = [([0, 1], 1), ([1, 0], 1)]
+    space = Space({"size": {16, 32, 64, 128, 8}, "order": [*orders, *orders]})
+    assert space.parameters == {"size": (8, 16, 32, 64, 128), "order": tuple(orders)}
+    with pytest.raises(TypeError, match="'size' is a set with no order"):
+        Space({"size": {None, 1}})
+
+
+def test_integers_that_floats_cannot_tell_apart():
+    space = Space({"mask": range(2**60, 2**60 + 20), "size": range(1, 20)})
+    result = GuidedSearch(seed=0, max_evaluations=14).run(space, lambda config: config["size"])
+    assert result.evaluations == 14

@@ -120,8 +120,17 @@ def _values(name: str, values: Iterable[Any]) -> tuple[Any, ...]:
         raise ValueError(f"parameter {name!r} has no values")
     if len(listed) > MAX_VALUES:
         raise ValueError(f"parameter {name!r} has over {MAX_VALUES} values; use a coarser step")
+    if isinstance(values, set | frozenset):  # Its own order means nothing, and may vary by run.
+        try:
+            listed = tuple(sorted(listed))
+        except TypeError:
+            raise TypeError(f"parameter {name!r} is a set with no order; give a list") from None
     return tuple({_identity(value): value for value in listed}.values())
 
 
 def _identity(value: object) -> Hashable:
-    return value if isinstance(value, Hashable) else repr(value)
+    try:
+        hash(value)
+    except TypeError:
+        return repr(value)
+    return value

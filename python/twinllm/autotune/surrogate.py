@@ -118,7 +118,7 @@ def _order_features(values: Sequence[Any]) -> Array:
         return position[:, None]
     # Hardware feels sizes by their ratio, and often treats powers of two apart.
     logs = np.log(np.array(values, dtype=np.float64))
-    columns = [(position + (logs - logs.min()) / np.ptp(logs)) / 2]
+    columns = [(position + (logs - logs.min()) / (np.ptp(logs) or 1)) / 2]
     powers_of_two = np.array([value & (value - 1) == 0 for value in values])
     if not powers_of_two.all():
         columns.append(powers_of_two / 2)
