@@ -3,12 +3,14 @@
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 from rank_testing import DEADLINE, SMALL, wait_until, workers_of
+from safetensors.torch import load_file, save_file
 
 from twinllm import LLM
 
@@ -27,6 +29,7 @@ def generate():
 
 generate()
 if "--wait" in sys.argv:
+    signal.signal(signal.SIGTERM, lambda *_: print("handled", flush=True))
     while True:
         try:
             print("waiting", flush=True)
@@ -69,10 +72,12 @@ def read_until(process, last):
     return lines
 
 
-def test_ranks_outlive_ctrl_c_but_not_their_parent(script, hello_tokens):
+def test_ranks_outlive_ctrl_c_and_a_handled_sigterm_but_not_their_parent(script, hello_tokens):
     with running(sys.executable, *script, "--wait") as parent:
         lines = read_until(parent, "waiting")
         assert lines == ["rank 0 of 2 reduces through user buffers", str(hello_tokens)]
+        os.killpg(parent.pid, signal.SIGTERM)
+        read_until(parent, "handled")
         os.killpg(parent.pid, signal.SIGINT)
         read_until(parent, "waiting")
         print(file=parent.stdin)
@@ -92,6 +97,23 @@ def test_under_torchrun_only_rank_0_goes_on(script, hello_tokens):
         str(hello_tokens),
         *(f"rank {rank} of 2 reduces through user buffers" for rank in (0, 1)),
     ]
+
+
+def test_ranks_with_different_weights_do_not_start(script, tmp_path):
+    other = shutil.copytree(script[1], tmp_path / "other")
+    weights = {name: w.clone() for name, w in load_file(other / "model.safetensors").items()}
+    weights["model.norm.weight"] += 1
+    save_file(weights, other / "model.safetensors")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    variables = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    with (
+        running(sys.executable, script[0], other, RANK="1", **variables) as second,
+        running(sys.executable, *script, RANK="0", **variables) as first,
+    ):
+        errors = "".join(rank.communicate(timeout=DEADLINE)[1] for rank in (first, second))
+    assert (first.returncode, second.returncode) == (1, 1)
+    assert "the hash of the config and the weights is" in errors
 
 
 def test_a_launcher_s_size_must_match(uneven_model, monkeypatch):

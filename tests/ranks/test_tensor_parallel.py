@@ -91,7 +91,9 @@ def test_gloo_serves_more_ranks_than_kv_heads_until_one_is_killed(tmp_path):
         assert tokens_of(llm.generate(prompts, greedy())) == expected
         (worker,) = workers_of(os.getpid())
         assert listening_addresses(worker) == listening_addresses(os.getpid()) == {LOOPBACK}
-        assert_fails_when_signalled(llm, worker, signal.SIGKILL, "rank 1 .* was killed by signal 9")
+        assert_fails_when_signalled(
+            llm, worker, signal.SIGTERM, "rank 1 .* was killed by signal 15"
+        )
 
 
 def test_a_stuck_rank_times_out_and_an_idle_one_does_not(uneven_model, device, monkeypatch):

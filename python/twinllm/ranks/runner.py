@@ -14,6 +14,7 @@ from twinllm.engine.config import EngineConfig
 from twinllm.engine.pool import block_bytes
 from twinllm.engine.runner import LogitsHook, Runner
 from twinllm.models.definition import ModelDefinition
+from twinllm.models.fingerprint import fingerprint
 from twinllm.models.source import ModelSource
 from twinllm.ranks.group import Group
 from twinllm.ranks.place import names_one_gpu
@@ -21,6 +22,8 @@ from twinllm.ranks.processes import Entry
 
 # An idle rank 0 sends an empty message this often, so that waits for it can be bounded too.
 _IDLE_SECONDS = 0.25
+# Of each weight, to tell that two hosts have the same checkpoint without reading it all.
+_SAMPLE_BYTES = 4096
 _NO_STEP = np.zeros(0, np.int32)
 _EXPERT_OPTIONS = (
     "enable_expert_parallel",
@@ -41,7 +44,7 @@ class RankRunner(Runner):
         self._group = group = Group(config.executor.world_config, check_stop)
         try:
             group.meet(_entry(source, config))
-            group.require_same(_common_settings(config))
+            group.require_same(_common_settings(source, config))
             self._ranks_on_gpu = 1
             if config.device.type == "cuda":
                 torch.cuda.set_device(config.device)
@@ -142,8 +145,9 @@ def _entry(source: ModelSource, config: EngineConfig) -> Entry:
     return Entry("twinllm:LLM", options | settled)
 
 
-def _common_settings(config: EngineConfig) -> dict[str, object]:
+def _common_settings(source: ModelSource, config: EngineConfig) -> dict[str, object]:
     sizes = ("vocab_size", "hidden_size", "num_layers", "num_heads", "num_kv_heads", "head_size")
+    sample = fingerprint(source, config.args.load_format, config.device, most_bytes=_SAMPLE_BYTES)
     return {
         "twinllm's version": twinllm.__version__,
         **{name: getattr(config.shape, name) for name in sizes},
@@ -156,4 +160,5 @@ def _common_settings(config: EngineConfig) -> dict[str, object]:
         "max_num_batched_tokens": config.executor.max_num_tokens,
         "disable_custom_all_reduce": config.args.disable_custom_all_reduce,
         **{name: getattr(config.args, name) for name in _EXPERT_OPTIONS},
+        "the hash of the config and the weights": sample,
     }
