@@ -56,9 +56,43 @@ def test_serve_refuses_bad_flags_before_it_loads(server):
         (["--port", 0, "--api-key", ""], "key is empty"),
         (["--port", 0, "--allowed-origins", "*"], "JSON list"),
         (["--port", 0, "--chat-template", "missing.jinja"], "missing.jinja"),
+        (["--default-chat-template-kwargs", "[]"], "JSON object"),
+        (["--model", "other"], "one model"),
+        (["--kv-cache-dtype", "fp8"], "--kv-cache-dtype fp8 is not supported, except as auto"),
+        (["-q", "awq"], "--quantization awq is not supported"),
+        (["--no-enable-chunked-prefill"], "--no-enable-chunked-prefill is not supported"),
+        (["--enable-auto-tool-choice"], "--enable-auto-tool-choice is not supported"),
     ]:
         result = run("serve", "./no/such/folder", *flags)
         assert (result.exit_code, message in result.stderr) == (1, True), result.stderr
+
+
+def test_vllms_spellings_of_flags(monkeypatch):
+    def show(model, **options):
+        raise ValueError(json.dumps([model, options]))
+
+    monkeypatch.setattr("twinllm.llm.LLM", show)
+    flags = "-tp 2 -ep --max_model_len 32K --max-num-batched-tokens=1.5k --no-enable_prefix_caching"
+    flags += " --enable-chunked-prefill --swap-space 0 --kv-cache-dtype=auto -pp 1"
+    flags += " --no-enable-log-requests --tokenizer --a_b"
+    options = {"tensor_parallel_size": 2, "enable_expert_parallel": True, "max_model_len": 32768}
+    options |= {
+        "max_num_batched_tokens": 1500,
+        "enable_prefix_caching": False,
+        "tokenizer": "--a_b",
+    }
+    for command in ("serve --port 0 --served-model-name a b", "chat", "generate --stop x text"):
+        result = run(*command.split(), *flags.split(), "--model", "my_model")
+        assert json.loads(result.stderr.removeprefix("error: ")) == ["my_model", options]
+
+
+def test_no_flags_give_a_traceback():
+    rng = random.Random(0)
+    words = ["-tp", "-q", "--", "-", "--no-", "--swap-space", "--max-model-len", "=", "9" * 5000]
+    words += ["--max_model_len=1.5K", "auto", "--api-key", "--enforce-eager=1", "--help=", ""]
+    for _ in range(40):
+        result = run("serve", "--ssl-keyfile", __file__, *rng.sample(words, 3))
+        assert isinstance(result.exception, SystemExit), result.exception
 
 
 def bench(server, *flags):

@@ -1,7 +1,9 @@
 """Bad requests, limits, bad clients and a failing engine."""
 
+import http.client
 import json
 import random
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -42,7 +44,7 @@ def assert_refused(server, path, body, param, *words):
 def test_a_bad_value_names_its_field(server):
     cases = [(name, float(value)) for name in FLOATS for value in ("nan", "inf", "-inf")]
     cases += [("repetition_penalty", 0), ("logit_bias", {"5": float("nan")}), ("top_k", 0.01)]
-    cases += [("seed", -1), ("seed", 2**64), ("n", 0), ("n", 129), ("max_tokens", 0)]
+    cases += [("seed", -(2**63) - 1), ("seed", 2**64), ("n", 0), ("n", 129), ("max_tokens", 0)]
     cases += [("max_tokens", 2**31), ("min_tokens", -1), ("temperature", "hot"), ("stop", [""])]
     cases += [("stop", ["a"] * 257), ("stop", "a" * 4097), ("prompt_logprobs", 21)]
     cases += [("stream_options", {"include_usage": True}), ("cache_salt", "a" * 100_000)]
@@ -85,6 +87,42 @@ def test_bad_prompts_and_messages(server):
     ]:
         assert_refused(server, CHAT, {"messages": [message]}, param, word)
     assert_refused(server, CHAT, {"messages": []}, "messages", "at least one")
+
+
+def test_a_prompt_that_is_too_long_has_openais_code(server, llm, monkeypatch):
+    for prompt in ([5] * 256, "a" * 100_000):
+        assert (
+            server.call(COMPLETIONS, {"prompt": prompt}).error["code"] == "context_length_exceeded"
+        )
+    monkeypatch.setattr(llm.get_tokenizer(), "chat_template", None)
+    assert_refused(server, CHAT, {"messages": HELLO}, "messages", "--chat-template")
+
+
+def test_a_template_with_a_slip_stops_the_start(llm):
+    with pytest.raises(ValueError, match="line 2 of the chat template"):
+        serving(llm, chat_template="{{ messages }}\n{% if %}").__enter__()
+
+
+def test_an_offer_of_http_2_is_declined_and_long_headers_are_refused(server):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEA"}
+    headers = offer | {"Content-Type": "application/json", "Cookie": "a" * 40_000}
+    body = json.dumps(SHORT).encode() + b"\r\n" * 50_000
+    connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
+    for _ in range(3):  # Neither a body nor an earlier request counts towards the limit.
+        connection.request("POST", COMPLETIONS, body, headers)
+        assert strict_json(connection.getresponse().read())["choices"]
+    connection.close()
+    with socket.create_connection(("127.0.0.1", server.port), 60) as endless:
+        endless.sendall(b"GET /health HTTP/1.1\r\nCookie: ".ljust(2**16 + 1, b"a"))
+        assert endless.recv(12) == b"HTTP/1.1 431"
+
+
+def test_a_text_in_the_settings_is_one_key_and_not_its_letters(llm):
+    with serving(llm, api_keys="secret") as server:
+        for key, status in [("s", 401), ("secret", 200)]:
+            assert (
+                server.call("/v1/models", None, {"Authorization": f"Bearer {key}"}).status == status
+            )
 
 
 def test_errors_of_http_have_openais_shape(server, client):

@@ -178,6 +178,39 @@ def test_prompt_logprobs(server):
     assert all(str(token) in found for token, found in zip(body["prompt"][1:], rest, strict=True))
 
 
+def test_a_chat_tells_of_its_prompt_once_and_outside_the_choices(server, llm):
+    body = {"messages": HELLO, "n": 2, "max_tokens": 2, "return_token_ids": True}
+    ids = llm.encode_chat(HELLO)
+    whole = strict_json(server.call("/v1/chat/completions", body | {"prompt_logprobs": 0}).text)
+    assert (whole["prompt_token_ids"], len(whole["prompt_logprobs"])) == (ids, len(ids))
+    first, *rest = events_of(server.call("/v1/chat/completions", body | {"stream": True}).text)
+    assert (first["prompt_token_ids"], "prompt_token_ids" in str(rest)) == (ids, False)
+
+
+def test_a_negative_seed_is_one_of_its_own_and_minus_1_is_none(client):
+    def text(seed):
+        reply = client.completions.create(model="tiny", prompt="a", seed=seed, extra_body=ENDLESS)
+        return reply.choices[0].text
+
+    assert text(-2) == text(-2) != text(2)
+    assert text(-1) != text(-1)
+
+
+def test_completions_take_a_chat_clients_spelling(server):
+    body = {"prompt": "a", "max_completion_tokens": 3, "logprobs": False, **ENDLESS}
+    reply = strict_json(server.call("/v1/completions", body).text)
+    assert (reply["usage"]["completion_tokens"], reply["choices"][0]["logprobs"]) == (3, None)
+
+
+def test_an_overridden_max_new_tokens_bounds_every_request(served_folder, device):
+    options = SMALL | {"override_generation_config": {"max_new_tokens": 16}, "enforce_eager": True}
+    with LLM(served_folder, device=device, **options) as llm, serving(llm) as server:
+        for wanted, count in [(None, 16), (3, 3), (40, 16)]:
+            body = {"messages": HELLO, "max_tokens": wanted, **ENDLESS}
+            usage = strict_json(server.call("/v1/chat/completions", body).text)["usage"]
+            assert usage["completion_tokens"] == count
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_top_k_1_with_logprobs_is_strict_json(server, stream):
     shared = {"top_k": 1, "stream": stream, "max_tokens": 3, "logit_bias": {"7": -1e38}, **ENDLESS}
@@ -206,17 +239,19 @@ def test_many_streams_at_once_equal_the_engine(server, llm):
 def test_a_models_own_defaults_and_a_given_template(tmp_path, device):
     folder = write_model(tmp_path, sentencepiece_tokenizer())
     (folder / "generation_config.json").write_text('{"max_new_tokens": 5, "do_sample": false}')
-    template = "{{ messages[0].content }} {{ word }}"
+    template = "{{ messages[0].content }} {{ word }}{{ end }}"
+    defaults = {"word": "unused", "end": " one"}
     with (
         LLM(folder, device=device, enforce_eager=True, **SMALL) as llm,
-        serving(llm, chat_template=template) as server,
+        serving(llm, chat_template=template, default_chat_template_kwargs=defaults) as server,
     ):
         body = {"messages": HELLO, "chat_template_kwargs": {"word": "聪"}, "return_token_ids": True}
-        (choice,) = strict_json(server.call("/v1/chat/completions", body | ENDLESS).text)["choices"]
-        ids = llm.encode("hello 聪", add_special_tokens=False)
-        assert choice["prompt_token_ids"] == ids
+        reply = strict_json(server.call("/v1/chat/completions", body | ENDLESS).text)
+        (choice,) = reply["choices"]
+        ids = llm.encode("hello 聪 one", add_special_tokens=False)
+        assert reply["prompt_token_ids"] == ids
         assert choice["token_ids"] == llm.generate(ids, greedy(5))[0].outputs[0].token_ids
-        assert b"".join(map(llm.token_bytes, ids)).decode() == " hello 聪"
+        assert b"".join(map(llm.token_bytes, ids)).decode() == " hello 聪 one"
 
 
 def test_metrics_count_what_was_served(server, client):
@@ -233,6 +268,14 @@ def test_metrics_count_what_was_served(server, client):
     assert growth == [18, 10, cached, 2, 2]
     assert cached >= 8
     assert server.metric("request_success_total", finished_reason="length") == ended + 2
+
+
+def test_metrics_give_the_pool_and_the_length_of_each_choice(server, client):
+    assert server.metric("cache_config_info", block_size="4", num_gpu_blocks="1024") == 1
+    names = ["request_generation_tokens_count", "request_max_num_generation_tokens_sum"]
+    before = [server.metric(name) for name in names]
+    client.completions.create(model="tiny", prompt="a", n=3, max_tokens=5, extra_body=ENDLESS)
+    assert [server.metric(name) - old for name, old in zip(names, before, strict=True)] == [3, 5]
 
 
 @pytest.mark.parametrize(

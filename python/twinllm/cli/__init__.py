@@ -19,6 +19,7 @@ from twinllm.cli.list_options import ListOptionsCommand
 from twinllm.cli.parity import parity
 from twinllm.cli.serve import serve
 from twinllm.cli.tune import tune
+from twinllm.cli.vllm_flags import ServeCommand, VllmFlagsCommand
 
 app = typer.Typer(
     cls=OneLineErrors,
@@ -30,9 +31,9 @@ app = typer.Typer(
 bench = typer.Typer(help="Measure a part of twinllm on this machine.", no_args_is_help=True)
 
 app.command()(info)
-app.command()(generate)
-app.command()(chat)
-app.command(cls=ListOptionsCommand)(serve)
+app.command(cls=VllmFlagsCommand)(generate)
+app.command(cls=VllmFlagsCommand)(chat)
+app.command(cls=ServeCommand)(serve)
 app.command()(tune)
 app.command()(parity)
 app.add_typer(bench, name="bench")
@@ -41,8 +42,8 @@ bench.command("balancer")(bench_balancer)
 bench.command("bindings")(bench_bindings)
 bench.command("offload")(bench_offload)
 bench.command("transfer")(bench_transfer)
-bench.command("throughput")(throughput)
-bench.command("serve")(bench_serve)
+bench.command("throughput", cls=VllmFlagsCommand)(throughput)
+bench.command("serve", cls=VllmFlagsCommand)(bench_serve)
 bench.command("cache")(bench_cache)
 bench.command("host", cls=ListOptionsCommand)(bench_host)
 

@@ -25,8 +25,9 @@ def _file(description: str) -> Any:
 
 @with_engine_options
 def serve(
-    model: Annotated[str, typer.Argument(help="A hub id or a folder.")],
+    model: Annotated[str | None, typer.Argument(help="A hub id or a folder.")] = None,
     *,
+    model_flag: Annotated[str | None, typer.Option("--model", help="The same as MODEL.")] = None,
     host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     served_model_name: Annotated[
@@ -41,6 +42,9 @@ def serve(
     chat_template: Annotated[
         str | None, typer.Option(help="A Jinja file or text to use in place of the model's.")
     ] = None,
+    default_chat_template_kwargs: Annotated[
+        str, typer.Option(help="A JSON object for the chat template, under each request's own.")
+    ] = "{}",
     allowed_origins: Annotated[
         str, typer.Option(help="A JSON list of the origins whose web pages may call the server.")
     ] = "[]",
@@ -64,12 +68,16 @@ def serve(
     """Serve a model over HTTP with OpenAI's protocol."""
     from twinllm.server.listener import HttpServer, bind, prepare_process
 
+    if bool(model) == bool(model_flag):
+        raise ValueError("name one model, as in: twinllm serve MODEL")
+    model = model or model_flag or ""
     if ssl_keyfile and not ssl_certfile:
         raise ValueError("--ssl-keyfile needs --ssl-certfile")
     settings = ServerSettings(
         served_model_names=served_model_name or [model],
         api_keys=api_key or (),
         chat_template=chat_template and _template_text(chat_template),
+        default_chat_template_kwargs=_template_kwargs(default_chat_template_kwargs),
         allowed_origins=_origins(allowed_origins),
         max_body_bytes=max_body_bytes,
         max_num_queued_reqs=max_num_queued_reqs,
@@ -99,11 +107,24 @@ def _template_text(given: str) -> str:
     return given if is_text else Path(given).expanduser().read_text(encoding="utf-8-sig")
 
 
-def _origins(given: str) -> list[str]:
+def _json_or_none(given: str) -> object:
     try:
-        origins = json.loads(given)
-    except ValueError:
-        origins = None
+        return json.loads(given)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _template_kwargs(given: str) -> dict[str, Any]:
+    if not isinstance(kwargs := _json_or_none(given), dict):
+        raise ValueError(
+            f"--default-chat-template-kwargs is {given!r:.80}; write a JSON object such as "
+            "'{\"enable_thinking\": false}'"
+        )
+    return kwargs
+
+
+def _origins(given: str) -> list[str]:
+    origins = _json_or_none(given)
     if not isinstance(origins, list) or not all(isinstance(one, str) for one in origins):
         raise ValueError(
             f"--allowed-origins is {given!r}; write a JSON list such as '[\"https://example.org\"]'"

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,12 +17,21 @@ from twinllm.engine.sampling_params import SamplingParams
 from twinllm.llm import LLM
 from twinllm.server.errors import ApiError
 from twinllm.server.metrics import Metrics
-from twinllm.server.protocol import ChatRequest, CompletionRequest, GenerationRequest, refusal
+from twinllm.server.protocol import (
+    ChatRequest,
+    CompletionRequest,
+    GenerationRequest,
+    OutputLimits,
+    refusal,
+)
 from twinllm.server.replies import ChatReply, CompletionReply, Reply
 from twinllm.server.responses import GenerationResponse
 from twinllm.server.settings import BODY_SECONDS, MAX_CHOICES, ServerSettings
 
 _LARGE_BODY_BYTES = 64 * 2**10
+_HELLO = b'{"messages": [{"role": "user", "content": "Hello"}]}'
+# The ends of the errors for a prompt that is too long, on which clients shorten a conversation.
+_TOO_LONG = ("or raise max_model_len", "or shorten it")
 # The core's words for some fields.
 _FIELD_NAMES = {
     "top_log_probs": "logprobs",
@@ -39,17 +48,25 @@ class Intake:
         self._settings = settings
         self._metrics = metrics
         self._num_tokenizing = 0
-        limit = llm.get_default_sampling_params().max_tokens
-        self._model_max_tokens = None if limit == SamplingParams.max_tokens else limit
+        overrides = llm.config.args.json_object("override_generation_config")
+        most = overrides.get("max_new_tokens") or None
+        default = llm.get_default_sampling_params().max_tokens
+        self._limits = OutputLimits(most if default == SamplingParams.max_tokens else default, most)
         # Large bodies take turns on threads of their own, so short prompts never wait behind them.
         self._small_lane = ThreadPoolExecutor(2, "twinllm-intake")
         self._large_lane = ThreadPoolExecutor(2, "twinllm-intake-large")
 
     def warm_up(self) -> None:
         """Pays for importing and compiling the chat template, which would stall every stream."""
-        with suppress(ValueError):  # A model without one still serves completions.
-            message = {"role": "user", "content": "Hello"}
-            self._llm.encode_chat([message], chat_template=self._settings.chat_template)
+        from jinja2 import TemplateSyntaxError
+
+        try:
+            self._tokenize(ChatRequest.parse(_HELLO))
+        except ValueError as error:
+            # A model without a template still serves completions, and one may want more than this.
+            cause = error.__context__
+            if self._settings.chat_template and isinstance(cause, TemplateSyntaxError):
+                raise ValueError(f"line {cause.lineno} of the chat template: {cause}") from None
 
     async def completion(self, http: Request) -> Response:
         return await self._take(http, CompletionRequest)
@@ -79,7 +96,7 @@ class Intake:
         self.check_model(request.model)
         self._check_size(request)
         with _refusing(request):
-            params = request.sampling_params(self._model_max_tokens)
+            params = request.sampling_params(self._limits)
             if isinstance(request, CompletionRequest) and isinstance(request.prompt[0], list):
                 prompts = self._tokenize(request)
             else:
@@ -158,7 +175,10 @@ class Intake:
                 chat_template=self._settings.chat_template,
                 add_generation_prompt=request.add_generation_prompt,
                 continue_final_message=request.continue_final_message,
-                chat_template_kwargs=request.chat_template_kwargs,
+                chat_template_kwargs={
+                    **self._settings.default_chat_template_kwargs,
+                    **(request.chat_template_kwargs or {}),
+                },
             )
             return [encode(text)]
         given: Sequence[str | list[int]] = request.prompt
@@ -181,6 +201,9 @@ def _refusing(request: GenerationRequest) -> Iterator[None]:
             names["top_log_probs"], whole = "top_logprobs", "messages"
         message = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), str(error))
         message = message.replace(" (stop_token_ids)", "")
+        message = message.replace("pass chat_template", "start the server with --chat-template")
+        if message.endswith(_TOO_LONG):
+            raise ApiError(400, message, param=whole, code="context_length_exceeded") from None
         given = request.model_fields_set - {"model", "stream", "user", whole}
         named = (word for word in re.findall(r"\w+", message) if word in given)
         raise ApiError(400, message, param=next(named, whole)) from None

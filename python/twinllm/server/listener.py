@@ -12,6 +12,8 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
+from twinllm.server.connection import Connection
+
 _BACKLOG = 4096
 # uvloop accepts one connection from a descriptor in each turn of its loop, and writing to
 # hundreds of streams takes milliseconds. With copies of the descriptor a burst gets in at once.
@@ -54,7 +56,7 @@ class HttpServer:
         config = uvicorn.Config(
             app,
             loop="uvloop",
-            http="httptools",
+            http=Connection,
             ws="none",
             lifespan="off",
             backlog=_BACKLOG,

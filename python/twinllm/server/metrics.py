@@ -1,10 +1,11 @@
 """Prometheus metrics under vLLM's names, which dashboards and load balancers look for."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, generate_latest
 
 from twinllm.bindings.executor import RequestPerfMetrics
 from twinllm.engine.outputs import RequestOutput
@@ -29,6 +30,14 @@ class Metrics:
         self._running = gauge("num_requests_running", "Sequences in the batch.")
         self._waiting = gauge("num_requests_waiting", "Sequences that wait for a place in it.")
         self._cache_usage = gauge("kv_cache_usage_perc", "The share of KV blocks held, 0 to 1.")
+        cache = {
+            "block_size": str(llm.config.block_size),
+            "num_gpu_blocks": str(llm.get_current_stats().kv_cache_stats.max_num_blocks),
+            "enable_prefix_caching": str(llm.config.args.enable_prefix_caching),
+        }
+        Info("vllm:cache_config", "The KV pool.", registry=self._registry).info(
+            self._labels | cache
+        )
 
         self.prompt_tokens = counter("prompt_tokens", "Prompt tokens, cached or computed.")
         self.generation_tokens = counter("generation_tokens", "Generated tokens.")
@@ -55,8 +64,12 @@ class Metrics:
         self.queue_time = histogram("request_queue_time_seconds", "Queued to first step.")
         self.prefill_time = histogram("request_prefill_time_seconds", "First step to first token.")
         self.decode_time = histogram("request_decode_time_seconds", "First to last token.")
+        self.inference_time = histogram("request_inference_time_seconds", "First to last step.")
         self.prompt_lengths = histogram("request_prompt_tokens", "A prompt's tokens.", _TOKENS)
-        self.output_lengths = histogram("request_generation_tokens", "Tokens made for it.", _TOKENS)
+        self.output_lengths = histogram("request_generation_tokens", "A choice's tokens.", _TOKENS)
+        self.longest_outputs = histogram(
+            "request_max_num_generation_tokens", "The tokens of a prompt's longest choice.", _TOKENS
+        )
 
     def text(self) -> bytes:
         with suppress(RuntimeError):  # After a failed step the counters are still worth reading.
@@ -93,26 +106,25 @@ class _Recorder:
         self._is_caching = is_caching
         # By prompt, from its first token on.
         self._last_times: dict[int, float] = {}
-        self._num_tokens: dict[int, int] = {}
+        self._lengths: defaultdict[int, dict[int, int]] = defaultdict(dict)  # Then by sample.
 
     def record(self, output: RequestOutput) -> None:
         metrics, prompt, now = self._metrics, output.prompt_index, time.monotonic()
-        count = 0
+        count, lengths = 0, self._lengths[prompt]
         for sample in output.outputs:
             count += len(sample.token_ids)
+            lengths[sample.index] = lengths.get(sample.index, 0) + len(sample.token_ids)
             if sample.finish_reason is not None:
                 metrics.ends[sample.finish_reason].inc()
         if count:
             metrics.generation_tokens.inc(count)
             if prompt in self._last_times:
                 metrics.token_gap.observe(now - self._last_times[prompt])
-                self._num_tokens[prompt] += count
             else:
                 self._record_start(output, now)
-                self._num_tokens[prompt] = count
             self._last_times[prompt] = now
-        if output.metrics is not None and prompt in self._num_tokens:
-            self._record_end(output.metrics, self._num_tokens[prompt], now)
+        if output.metrics is not None and prompt in self._last_times:
+            self._record_end(output.metrics, [*lengths.values()], now)
 
     def _record_start(self, output: RequestOutput, now: float) -> None:
         metrics, length = self._metrics, len(output.prompt_token_ids)
@@ -123,10 +135,12 @@ class _Recorder:
             metrics.cache_queries.inc(length)
             metrics.cache_hits.inc(output.num_cached_tokens)
 
-    def _record_end(self, times: RequestPerfMetrics, num_tokens: int, now: float) -> None:
-        metrics = self._metrics
+    def _record_end(self, times: RequestPerfMetrics, lengths: list[int], now: float) -> None:
+        metrics, longest = self._metrics, max(lengths)
         metrics.end_to_end.observe(now - self._arrival)
-        metrics.output_lengths.observe(num_tokens)
+        for length in lengths:
+            metrics.output_lengths.observe(length)
+        metrics.longest_outputs.observe(longest)
         metrics.preemptions.inc(times.num_pauses)
         queued, first_token = times.queue_time, times.time_to_first_token
         if queued is None or first_token is None:
@@ -135,5 +149,6 @@ class _Recorder:
         metrics.queue_time.observe(queued.total_seconds())
         metrics.prefill_time.observe((first_token - queued).total_seconds())
         metrics.decode_time.observe(decode_seconds)
-        if num_tokens > 1:
-            metrics.per_token.observe(decode_seconds / (num_tokens - 1))
+        metrics.inference_time.observe((times.total_time - queued).total_seconds())
+        if longest > 1:
+            metrics.per_token.observe(decode_seconds / (longest - 1))

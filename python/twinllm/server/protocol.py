@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import (
     BaseModel,
@@ -24,6 +24,15 @@ Int32 = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 TokenIds = Annotated[list[StrictInt], Field(fail_fast=True)]
 Texts = Annotated[list[str], Field(fail_fast=True)]
 _Neutral = Mapping[str, tuple[object, ...]]
+
+
+class OutputLimits(NamedTuple):
+    default: int | None  # For a request that sets no limit.
+    most: int | None  # Whatever a request sets.
+
+
+def _false_as_null(value: object) -> object:
+    return None if value is False else value
 
 
 def _text_as_list(value: object) -> object:
@@ -67,6 +76,7 @@ class GenerationRequest(_Object):
         "response_format": ({"type": "text"},),
         "use_beam_search": (False,),
         "length_penalty": (1,),
+        "early_stopping": (False,),
         "bad_words": ([],),  # As a logits processor, it would slow every other request.
         "spaces_between_special_tokens": (False,),
     }
@@ -84,12 +94,13 @@ class GenerationRequest(_Object):
     top_k: Int32 | None = None
     top_p: float | None = None
     min_p: float | None = None
-    seed: Annotated[int, Field(ge=0, lt=2**64)] | None = None
+    seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
     repetition_penalty: float | None = None
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     logit_bias: Annotated[dict[int, float], Field(fail_fast=True)] | None = None
     max_tokens: Int32 | None = None
+    max_completion_tokens: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     min_tokens: Int32 = 0
     stop: Annotated[Texts, BeforeValidator(_text_as_list)] | None = None
     stop_token_ids: TokenIds | None = None
@@ -126,7 +137,14 @@ class GenerationRequest(_Object):
     def echoes(self) -> bool:
         return False
 
+    def _max_tokens(self, limits: OutputLimits, fallback: int | None) -> int | None:
+        wanted = (self.max_completion_tokens, self.max_tokens, limits.default, fallback)
+        first = next((count for count in wanted if count is not None), None)
+        return first if first is None or limits.most is None else min(first, limits.most)
+
     def _sampling_params(self, **own: Any) -> SamplingParams:
+        # OpenAI's seed is a signed integer, and vLLM takes -1 for none.
+        own["seed"] = None if self.seed is None or self.seed == -1 else self.seed % 2**64
         return SamplingParams(**{name: getattr(self, name) for name in _SAMPLING_FIELDS} | own)
 
 
@@ -138,7 +156,7 @@ class CompletionRequest(GenerationRequest):
 
     prompt: Texts | Annotated[list[TokenIds], Field(fail_fast=True)]
     echo: bool = False
-    logprobs: Int32 | None = None
+    logprobs: Annotated[Int32 | None, BeforeValidator(_false_as_null)] = None
 
     @field_validator("prompt", mode="wrap")
     @classmethod
@@ -164,13 +182,12 @@ class CompletionRequest(GenerationRequest):
         """Whether it scores the prompt and generates nothing."""
         return self.echo and self.max_tokens == 0
 
-    def sampling_params(self, model_max_tokens: int | None) -> SamplingParams:
-        max_tokens = 1 if self.only_echoes else self.max_tokens
-        if max_tokens is None:
-            max_tokens = model_max_tokens or SamplingParams.max_tokens
+    def sampling_params(self, limits: OutputLimits) -> SamplingParams:
         echoes_logprobs = self.echo and self.prompt_logprobs is None
         return self._sampling_params(
-            max_tokens=max_tokens,
+            max_tokens=1
+            if self.only_echoes
+            else self._max_tokens(limits, SamplingParams.max_tokens),
             logprobs=self.logprobs,
             prompt_logprobs=self.logprobs if echoes_logprobs else self.prompt_logprobs,
         )
@@ -223,10 +240,11 @@ class ChatRequest(GenerationRequest):
         "service_tier": ("auto", "default"),
         "verbosity": ("medium",),
         "echo": (False,),
+        "documents": ([],),
+        "include_reasoning": (True,),  # No reasoning is split off, so the content has it.
     }
 
     messages: Annotated[list[ChatMessage], Field(fail_fast=True, max_length=MAX_MESSAGES)]
-    max_completion_tokens: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     logprobs: bool = False
     top_logprobs: Int32 = 0
     add_special_tokens: bool = False
@@ -237,12 +255,11 @@ class ChatRequest(GenerationRequest):
     safety_identifier: str | None = None
     prompt_cache_key: str | None = None
 
-    def sampling_params(self, model_max_tokens: int | None) -> SamplingParams:
+    def sampling_params(self, limits: OutputLimits) -> SamplingParams:
         if self.top_logprobs and not self.logprobs:
             raise refusal("top_logprobs", "needs logprobs to be true")
-        limits = (self.max_completion_tokens, self.max_tokens, model_max_tokens)
         return self._sampling_params(
-            max_tokens=next((limit for limit in limits if limit is not None), None),
+            max_tokens=self._max_tokens(limits, None),
             logprobs=self.top_logprobs if self.logprobs else None,
         )
 

@@ -4,7 +4,7 @@ import json
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from twinllm.engine.outputs import CompletionOutput, Logprobs, RequestOutput
@@ -34,6 +34,7 @@ class Reply(ABC, Generic[_Request]):
     _ID_PREFIX: ClassVar[str]
     _WHOLE_KIND: ClassVar[str]
     _CHUNK_KIND: ClassVar[str]
+    _HAS_ONE_PROMPT: ClassVar[bool] = False
     # What stands before and after the text in a chunk's choice.
     _AROUND_TEXT: ClassVar[tuple[str, str]]
 
@@ -99,14 +100,14 @@ class Reply(ABC, Generic[_Request]):
         usage = f"data: {self._head}{self._usage_tail()}\n\n" if self._options.include_usage else ""
         return usage + DONE
 
-    def whole(self, outputs: Iterable[RequestOutput]) -> str:
+    def whole(self, outputs: Sequence[RequestOutput]) -> str:
         """The reply that is not streamed, from the finished outputs in their prompts' order."""
         choices = [
             _to_json(self._choice(output.prompt_index * self._n + sample.index, output, sample))
             for output in outputs
             for sample in output.outputs
         ]
-        return self._head + ",".join(choices) + self._usage_tail()
+        return self._head + ",".join(choices) + self._with_prompt(self._usage_tail(), outputs[0])
 
     @abstractmethod
     def _content(self, index: int, output: RequestOutput, sample: CompletionOutput) -> Choice:
@@ -117,20 +118,36 @@ class Reply(ABC, Generic[_Request]):
         return []
 
     def _full_events(self, index: int, output: RequestOutput, sample: CompletionOutput) -> str:
+        is_first = not self._begun
         choices = [] if index in self._begun else self._opening(index)
         choices.append(self._choice(index, output, sample))
         tail = self._usage_tail() if self._options.continuous_usage_stats else self._tail
-        return "".join(f"data: {self._head}{_to_json(choice)}{tail}\n\n" for choice in choices)
+        events = [f"data: {self._head}{_to_json(choice)}{tail}" for choice in choices]
+        if is_first:
+            events[0] = self._with_prompt(events[0], output)
+        return "\n\n".join(events) + "\n\n"
+
+    def _about_prompt(self, output: RequestOutput) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        if self._request.return_token_ids:
+            fields["prompt_token_ids"] = output.prompt_token_ids
+        if self._request.prompt_logprobs is not None:
+            fields["prompt_logprobs"] = by_token_id(output.prompt_logprobs or ())
+        return fields
+
+    def _with_prompt(self, text: str, output: RequestOutput) -> str:
+        """`text` ends the reply's object. A chat has one prompt, so vLLM tells of it there."""
+        if self._HAS_ONE_PROMPT and (fields := self._about_prompt(output)):
+            return f"{text.removesuffix('}')},{_to_json(fields).removeprefix('{')}"
+        return text
 
     def _choice(self, index: int, output: RequestOutput, sample: CompletionOutput) -> Choice:
         choice = {"index": index, **self._content(index, output, sample)}
         choice |= {"finish_reason": sample.finish_reason, "stop_reason": sample.stop_reason}
         if self._gives_ids:
             choice["token_ids"] = sample.token_ids
-        if self._request.return_token_ids and index not in self._begun:
-            choice["prompt_token_ids"] = output.prompt_token_ids
-        if self._request.prompt_logprobs is not None:
-            choice["prompt_logprobs"] = by_token_id(output.prompt_logprobs or ())
+        if not self._HAS_ONE_PROMPT and index not in self._begun:
+            choice |= self._about_prompt(output)
         self._begun.add(index)
         self._completion_tokens += len(sample.token_ids)
         self._cached_tokens[output.prompt_index] = output.num_cached_tokens
@@ -160,6 +177,7 @@ class ChatReply(Reply[ChatRequest]):
     _ID_PREFIX = "chatcmpl"
     _WHOLE_KIND = "chat.completion"
     _CHUNK_KIND = "chat.completion.chunk"
+    _HAS_ONE_PROMPT = True
     _AROUND_TEXT = ('"delta":{"content":', "}")
 
     def _opening(self, index: int) -> list[Choice]:

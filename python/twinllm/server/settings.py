@@ -1,11 +1,13 @@
 """The options and limits of a server."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 MAX_N = 128
 MAX_CHOICES = 4096  # Prompts times n, in one request.
 MAX_MESSAGES = 16384
+MAX_HEAD_BYTES = 64 * 2**10  # A request's URL and headers.
 BODY_SECONDS = 60  # For a request's body to arrive.
 
 
@@ -15,12 +17,17 @@ class ServerSettings:
     """Requests may use any of them; replies give the first."""
     api_keys: Sequence[str] = field(default=(), repr=False)
     chat_template: str | None = None
+    default_chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     allowed_origins: Sequence[str] = ()
     max_body_bytes: int = 8 * 2**20
     max_num_queued_reqs: int = 4096
     """Prompts that are being tokenized, wait or run."""
 
     def __post_init__(self) -> None:
+        for name in ("served_model_names", "api_keys", "allowed_origins"):
+            # Each letter of a text would count as a key.
+            if isinstance(value := getattr(self, name), str):
+                object.__setattr__(self, name, [value])
         if not self.served_model_names:
             raise ValueError("a server needs a model name")
         if not all(key.strip() for key in self.api_keys):
