@@ -132,9 +132,18 @@ def _decode(data: bytes, key: TuningKey) -> TuningEntry:
     content = json.loads(data)
     if not isinstance(content, dict) or content.pop("checksum", None) != _digest(content):
         raise ValueError("its checksum does not match")
-    if content["version"] != FORMAT_VERSION or content["key"] != _plain(key):
+    if content.get("version") != FORMAT_VERSION or content.get("key") != _plain(key):
         raise ValueError("it was written for another key or version")
-    fields = content["entry"]
-    if fields["default_time"] is None:
-        fields["default_time"] = math.inf
-    return TuningEntry(**fields)
+    match content.get("entry"):
+        case {
+            "config": dict(config),
+            "time": int() | float() as time,
+            "default_time": int() | float() | None as default_time,
+            "evaluations": int(evaluations),
+            "stop_reason": str(stop_reason),
+            "complete": bool(complete),
+        }:
+            default_time = math.inf if default_time is None else default_time
+            if time >= 0 and default_time >= 0:
+                return TuningEntry(config, time, default_time, evaluations, stop_reason, complete)
+    raise ValueError("one of its fields is missing or wrong")

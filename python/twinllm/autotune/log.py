@@ -67,8 +67,8 @@ class MeasurementLog:
             self._unfinished[identity] += 1
             return
         time = math.inf if record["time_ms"] is None else float(record["time_ms"])
-        if not time >= 0:
-            raise ValueError(f"{time} is not a time")
+        if not time >= 0 or not isinstance(record["error"], str | None):
+            raise ValueError("this is no measurement")
         measurement = Measurement(config, time, record["error"])
         self._samples.setdefault(identity, []).append(measurement)
         del self._unfinished[identity]
@@ -89,7 +89,7 @@ class MeasurementLog:
             if record["version"] != FORMAT_VERSION:
                 return False
             self._apply(record)
-        except (ValueError, KeyError, TypeError, RecursionError):
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
             return False
         return True
 

@@ -150,7 +150,8 @@ def _refuse_unsupported(config: Mapping[str, Any]) -> None:
             f"these are: {', '.join(MODEL_TYPES)}"
         )
     expected = class_name(kind)
-    if architectures and expected.lower() not in (str(name).lower() for name in architectures):
+    names = architectures if isinstance(architectures, list) else [architectures]
+    if names and expected.lower() not in (str(name).lower() for name in names):
         raise UnsupportedModelError(
             f"architectures {architectures} are not supported; a {kind} model must be {expected}"
         )
@@ -163,8 +164,11 @@ def _refuse_unsupported(config: Mapping[str, Any]) -> None:
 
 def _size(config: Mapping[str, Any], name: str, default: int | None = None) -> int:
     value = default if config.get(name) is None else config[name]
-    if not isinstance(value, int) or value < 1:
-        raise ValueError(f"the model's config must give {name} as an integer from 1, not {value!r}")
+    if not isinstance(value, int) or not 1 <= value < 2**31:
+        raise ValueError(
+            f"the model's config must give {name} as an integer from 1 to 2**31 - 1, "
+            f"not {value!r:.80}"
+        )
     return value
 
 
@@ -180,9 +184,12 @@ def _windows(config: Mapping[str, Any]) -> tuple[int, ...]:
         return (window,) * layers
     if (layer_types := config.get("layer_types")) is None:
         first = 0 if kind == "mistral" else config["max_window_layers"]
+        if not isinstance(first, int):
+            raise ValueError(f"max_window_layers must be an integer, not {first!r:.80}")
         return tuple(window if layer >= first else 0 for layer in range(layers))
     by_type = {"full_attention": 0, "sliding_attention": window}
-    if len(layer_types) != layers or not by_type.keys() >= set(layer_types):
+    has_each = isinstance(layer_types, list) and len(layer_types) == layers
+    if not has_each or not by_type.keys() >= set(map(str, layer_types)):
         raise UnsupportedModelError(
             f"layer_types must give one of {list(by_type)} for each of {layers} layers, "
             f"not {layer_types}"

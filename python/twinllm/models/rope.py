@@ -59,9 +59,14 @@ _VARIANTS: dict[str, tuple[_Variant, tuple[str, ...]]] = {
     "default": (_default, ()),
     "dynamic": (_default, ()),  # It changes only past the trained length, which is our limit.
     "linear": (_linear, ("factor",)),
-    "llama3": (_llama3, ("factor", "low_freq_factor", "high_freq_factor")),
+    "llama3": (
+        _llama3,
+        ("factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings"),
+    ),
     "yarn": (_yarn, ("factor",)),
 }
+_YARN_OPTIONS = ("beta_fast", "beta_slow", "attention_factor", "mscale", "mscale_all_dim")
+_LARGEST_SETTING = 1e18  # Its products stay finite in float32.
 
 
 def has_table(config: _Settings) -> bool:
@@ -89,6 +94,7 @@ class Rope:
         original = settings["original_max_position_embeddings"]
         is_yarn = settings["rope_type"] == "yarn"
         if is_yarn:
+            _check_positive(settings, "original_max_position_embeddings")
             settings.setdefault("factor", trained_length / original)
         _check(settings)
         self._settings = settings
@@ -111,11 +117,25 @@ class Rope:
 
 def _check(settings: _Settings) -> None:
     kind = settings["rope_type"]
-    if kind not in _VARIANTS:
+    if not isinstance(kind, str) or kind not in _VARIANTS:
         raise ValueError(f"rope_type {kind!r} is not supported; these are: {', '.join(_VARIANTS)}")
     if (share := settings["partial_rotary_factor"]) != 1:
         raise ValueError(f"partial_rotary_factor {share!r} is not supported; only 1 is")
-    for name in ("rope_theta", *_VARIANTS[kind][1]):
-        value = settings.get(name)
-        if not isinstance(value, int | float) or not 0 < value < math.inf:
-            raise ValueError(f"rope_type {kind!r} needs a positive {name}, not {value!r}")
+    given = [name for name in _YARN_OPTIONS if kind == "yarn" and settings.get(name, 0) != 0]
+    for name in ("rope_theta", *_VARIANTS[kind][1], *given):
+        _check_positive(settings, name)
+    if kind == "yarn" and settings["rope_theta"] == 1:
+        raise ValueError("rope_type 'yarn' needs a rope_theta other than 1")
+
+
+def _check_positive(settings: _Settings, name: str) -> None:
+    value = settings.get(name)
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | float)
+        or not 0 < value <= _LARGEST_SETTING
+    ):
+        raise ValueError(
+            f"rope_type {settings['rope_type']!r} needs a positive {name} of at most "
+            f"{_LARGEST_SETTING:g}, not {value!r:.80}"
+        )

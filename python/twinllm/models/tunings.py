@@ -113,7 +113,7 @@ class _Fitting:
 
     def point(self, config: Mapping[str, Any], what: str) -> None:
         for role, choice in config.items():
-            if role not in self.linears or not self._fits(self.linears[role][0], choice):
+            if role not in self.linears or not self._fits(self.linears[role][0], str(choice)):
                 raise ValueError(f"{what} has {role}={choice!r}, which does not fit this kernel")
 
     def _fits(self, linear: Linear, choice: Choice) -> bool:
