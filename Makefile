@@ -13,7 +13,7 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
 BINDING ?= $(or $(TWINLLM_BINDING_TYPE),nanobind)
-PROMPT = Explain in two sentences what a KV cache is.
+PROMPT = In one sentence, what is a language model?
 PYTEST_ARGS ?=
 SOAK_REQUESTS ?= 100000
 
@@ -41,16 +41,16 @@ install = rm -rf build/site/$(2) && CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(python)
     --verbose --no-build-isolation --no-deps --target build/site/$(2) -C build-dir=build/$(3) \
     -C cmake.define.BINDING_TYPE=$(1) $(4)
 
-.PHONY: run test parity same-tests stubs lint lint-python lint-format lint-cpp format clean
+.PHONY: run test test-install parity same-tests stubs lint lint-python lint-format lint-cpp format clean
 .PHONY: $(BINDINGS:%=build-%) $(BINDINGS:%=test-%)
 # The two bindings share one build folder, so that the core is compiled once.
 .NOTPARALLEL:
 
 run: export prompt := $(value PROMPT)
 run: build-$(BINDING)
-	$(call python_with,$(BINDING)) -m twinllm generate -- "$$prompt"
+	$(call python_with,$(BINDING)) -m twinllm generate --chat --temperature 0 -- "$$prompt"
 
-test: $(BINDINGS:%=test-%) same-tests parity
+test: $(BINDINGS:%=test-%) same-tests parity test-install
 
 $(BINDINGS:%=build-%): build-%: $(call needs,run)
 	$(call install,$*,$*,cmake)
@@ -68,6 +68,9 @@ parity: $(call needs,test) $(BINDINGS:%=build-%)
 	$(call python_with,nanobind) -m twinllm parity build/site/pybind build/site/nanobind \
 	    --module twinllm.bindings --calls tests/bindings/parity_calls.py \
 	    --allow tests/bindings/parity_allow.txt --junit build/reports/parity.xml
+
+test-install: $(call needs,test) build-$(BINDING)
+	SKBUILD_BUILD_DIR=build/cmake $(call python_with,$(BINDING)) -m pytest tests/test_readme_install.py
 
 include tests/stress.mk
 

@@ -11,8 +11,8 @@ from twinllm.bindings import _probes
 
 OBJECTS_AT_START = pytest.StashKey()
 
-# It needs the other binding's build too, so `make parity` runs it by name.
-collect_ignore = ["bindings/test_both_builds.py"]
+# They are about both bindings at once, so the Makefile runs them by name.
+collect_ignore = ["bindings/test_both_builds.py", "test_readme_install.py"]
 
 
 def pytest_configure():

@@ -29,7 +29,7 @@ jobs:
     env:
       TWINLLM_CUDA_ARCHITECTURES: 80 90
     steps:
-      - run: apt-get update && apt-get install -y --no-install-recommends git python3-dev python3-venv
+      - run: apt-get update && apt-get install -y --no-install-recommends curl git python3-dev python3-venv
       - uses: actions/checkout@v5
       - run: make test-${{ matrix.binding }}
       - uses: actions/upload-artifact@v4
@@ -50,7 +50,7 @@ jobs:
           pattern: report-*
           path: build/reports
           merge-multiple: true
-      - run: make same-tests parity
+      - run: make same-tests parity test-install
 
   lint:
     name: Lint
