@@ -1,97 +1,108 @@
-// Attention of a block of queries, with a running softmax over chunks of keys. Chunks start at
-// fixed positions, so a token's result is the same in a prefill, in a chunk of one and in a decode
-// step.
+// Attention of a block of queries, with a running softmax over the chunks of each segment of keys.
+// Chunks and segments start at fixed positions, so a token's result is the same in a prefill, in a
+// chunk of one and in a decode step, and however many threads share the segments.
 #pragma once
 
-#include "kernels/cpu/dot_loops.h"
+#include "kernels/cpu/outer_loops.h"
 #include "kernels/cpu/routines.h"
+#include "kernels/cpu/softmax_state.h"
 
 namespace twinllm::kernels::cpu::TWINLLM_SIMD {
 
 inline constexpr int64_t kChunkKeys = 64;
-
-/// `outputs[r] = outputs[r] * decays[r] + sum of weights[r, key] * values[key]`, for `kVectors`
-/// vectors of the head from element `offset` on. A lone vector may be cut short by `head_size`.
-template <typename T, int kRows, int kVectors>
-[[gnu::noinline]] void add_values(float* outputs, int64_t stride, const float* decays,
-                                  const float* weights, const T* const* values, int64_t keys,
-                                  int64_t offset, int64_t head_size) {
-  Floats tile[kRows][kVectors];
-#pragma GCC unroll 24
-  for (int i = 0; i < kRows * kVectors; ++i) {
-    const int r = i / kVectors;
-    tile[r][i % kVectors] = load(outputs + r * stride + offset + i % kVectors * kLanes) * decays[r];
-  }
-  for (int64_t key = 0; key < keys; ++key) {
-    const T* from = values[key] + offset;
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) {
-      const Floats value = kVectors > 1 ? load(from + v * kLanes) : load(from, head_size - offset);
-#pragma GCC unroll 6
-      for (int r = 0; r < kRows; ++r) {
-        tile[r][v] = fma(broadcast(weights[r * kChunkKeys + key]), value, tile[r][v]);
-      }
-    }
-  }
-#pragma GCC unroll 24
-  for (int i = 0; i < kRows * kVectors; ++i) {
-    const int r = i / kVectors;
-    store(outputs + r * stride + offset + i % kVectors * kLanes, tile[r][i % kVectors]);
-  }
-}
+inline constexpr int64_t kChunkVectors = kChunkKeys / kLanes;
+static_assert(kSegmentKeys % kChunkKeys == 0);
 
 template <typename T>
 class BlockAttention {
  public:
   static int64_t scratch_bytes(int64_t head_size) {
-    return packed_bytes<T>(kMaxQueryRows, head_size) +
-           kMaxQueryRows * chunks_of(head_size, kLanes) * int64_t{sizeof(Floats)};
+    return (kMaxQueryRows + kChunkKeys) * steps_of(head_size) * int64_t{sizeof(Operand<T>)} +
+           2 * SoftmaxState::bytes(kMaxQueryRows, head_size);
   }
 
-  static void run(const QueryBlock& block, void* scratch) {
+  static void attend(const QueryBlock& block, void* scratch) {
     BlockAttention attention(block, scratch);
-    attention.attend();
-    attention.write_results();
+    const SoftmaxState all = state_at(block, attention.states_, 0);
+    const SoftmaxState later = state_at(block, attention.states_, 1);
+    int64_t segment = attention.begin_of(0) / kSegmentKeys;
+    attention.gather(segment, all);
+    while (++segment * kSegmentKeys < attention.end()) {
+      attention.gather(segment, later);
+      all.merge(later);
+    }
+    write_results(block, all);
+  }
+
+  static void attend_segment(const QueryBlock& block, int64_t segment, void* scratch, void* state) {
+    BlockAttention(block, scratch).gather(segment, state_at(block, state, 0));
+  }
+
+  static void merge_segments(const QueryBlock& block, void* states, int64_t count) {
+    const SoftmaxState all = state_at(block, states, 0);
+    for (int64_t index = 1; index < count; ++index) {
+      all.merge(state_at(block, states, index));
+    }
+    write_results(block, all);
   }
 
  private:
-  /// The keys of a chunk, then its values.
-  using Chunk = const T * [2 * kChunkKeys];
+  /// The keys of a chunk.
+  using Chunk = const T* [kChunkKeys];
 
-  BlockAttention(const QueryBlock& block, void* scratch)
-      : block_(block),
-        queries_(static_cast<Operand<T>*>(scratch)),
-        outputs_(reinterpret_cast<float*>(static_cast<char*>(scratch) +
-                                          packed_bytes<T>(kMaxQueryRows, block.head_size))),
-        stride_(chunks_of(block.head_size, kLanes) * kLanes) {
-    __builtin_memset(outputs_, 0, block.rows * stride_ * sizeof(float));
+  static int64_t steps_of(int64_t head_size) { return chunks_of(head_size, Dot<T>::kStep); }
+
+  static SoftmaxState state_at(const QueryBlock& block, void* states, int64_t index) {
+    return {static_cast<char*>(states) + index * SoftmaxState::bytes(block.rows, block.head_size),
+            block.rows, block.head_size};
+  }
+
+  static int64_t offset_of(const QueryBlock& block, int64_t row, int64_t token_stride) {
+    const int64_t index = block.first_row + row;
+    return index / block.group * token_stride + index % block.group * block.head_size;
+  }
+
+  static void write_results(const QueryBlock& block, const SoftmaxState& state) {
     for (int64_t row = 0; row < block.rows; ++row) {
-      const T* query = static_cast<const T*>(block.queries) + offset_of(row, block.query_stride);
-      pack_row<T>(queries_, row, query, block.head_size);
-      ends_[row] = block.first_position + (block.first_row + row) / block.group + 1;
-      peaks_[row] = -__FLT_MAX__;  // Finite, so that a chunk that is all masked adds zeros.
-      totals_[row] = Floats{};
+      T* out = static_cast<T*>(block.out) + offset_of(block, row, block.out_stride);
+      const float share = 1.0F / sum_of(state.total(row));
+      for (int64_t i = 0; i < block.head_size; i += kLanes) {
+        store(out + i, state.output(row)[i / kLanes] * share, block.head_size - i);
+      }
     }
   }
 
-  [[nodiscard]] int64_t offset_of(int64_t row, int64_t token_stride) const {
-    const int64_t index = block_.first_row + row;
-    return index / block_.group * token_stride + index % block_.group * block_.head_size;
+  BlockAttention(const QueryBlock& block, void* scratch)
+      : block_(block),
+        query_stride_(steps_of(block.head_size) * Dot<T>::kStep),
+        packed_(static_cast<Operand<T>*>(scratch)),
+        queries_(reinterpret_cast<Factor<T>*>(packed_ + kChunkKeys * steps_of(block.head_size))),
+        states_(queries_ + kMaxQueryRows * query_stride_) {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const T* query =
+          static_cast<const T*>(block.queries) + offset_of(block, row, block.query_stride);
+      for (int64_t i = 0; i < block.head_size; i += Dot<T>::kStep) {
+        const int64_t left = block.head_size - i;
+        write(queries_ + row * query_stride_ + i,
+              left >= Dot<T>::kStep ? Dot<T>::operand(query + i) : last_operand(query + i, left));
+      }
+      ends_[row] = block.first_position + (block.first_row + row) / block.group + 1;
+    }
   }
 
   /// A row sees the positions `[begin_of(row), ends_[row])`.
   [[nodiscard]] int64_t begin_of(int64_t row) const {
     return max<int64_t>(0, ends_[row] - block_.window);
   }
+  [[nodiscard]] int64_t end() const { return ends_[block_.rows - 1]; }
 
   /// Positions that no row sees may hold anything, so the nearest one that is seen stands in.
   void find_chunk(int64_t start, Chunk& chunk) const {
-    const int64_t end = ends_[block_.rows - 1];
-    int64_t position = max(start, begin_of(0));
+    int64_t position = min(max(start, begin_of(0)), end() - 1);
     const int32_t* block = block_.blocks + position / block_.block_size;
     int64_t offset = position % block_.block_size;
     for (int64_t i = 0; i < kChunkKeys; ++i) {
-      if (position < start + i && position + 1 < end) {
+      if (position < start + i && position + 1 < end()) {
         ++position;
         if (++offset == block_.block_size) {
           offset = 0;
@@ -100,104 +111,173 @@ class BlockAttention {
       }
       chunk[i] = static_cast<const T*>(block_.keys) + *block * block_.block_stride +
                  offset * block_.head_size;
-      chunk[kChunkKeys + i] = chunk[i] + block_.value_offset;
     }
   }
 
-  void attend() {
-    const int64_t end = ends_[block_.rows - 1];
-    const int64_t calls = chunks_of(block_.rows, kTileRows) * kChunkKeys / kTileColumns;
-    int64_t start = begin_of(0) / kChunkKeys * kChunkKeys;
+  /// Leaves in `state` what the rows gather from the keys of one segment.
+  [[gnu::noinline]] void gather(int64_t segment, const SoftmaxState& state) {
+    state.clear();
+    const int64_t stop = min(end(), (segment + 1) * kSegmentKeys);
+    int64_t start = max(segment * kSegmentKeys, begin_of(0) / kChunkKeys * kChunkKeys);
     Chunk chunks[2];
     find_chunk(start, chunks[0]);
-    Lookahead<T>(chunks[0], 2 * kChunkKeys, block_.head_size, 1).advance();
-    for (int turn = 0; start < end; start += kChunkKeys, turn = 1 - turn) {
-      const bool has_next = start + kChunkKeys < end;
-      if (has_next) {
-        find_chunk(start + kChunkKeys, chunks[1 - turn]);
-      }
-      Lookahead<T> lookahead(chunks[1 - turn], has_next ? 2 * kChunkKeys : 0, block_.head_size,
-                             calls);
-      for (int64_t row = 0; row < block_.rows; row += kTileRows) {
-        with_tile_rows(block_.rows - row, [&]<int kRows>() {
-          this->template attend_tile<kRows>(row, start, chunks[turn], lookahead);
+    for (int turn = 0; start < stop; start += kChunkKeys, turn = 1 - turn) {
+      const int64_t keys = min(kChunkKeys, stop - start);
+      find_chunk(start + kChunkKeys, chunks[1 - turn]);
+      pack_keys(chunks[turn], keys);
+      for_each_tile(start, [&]<int kRows>(int64_t row, int64_t seen) {
+        this->template score<kRows>(row, seen);
+        this->template weigh<kRows>(row, start, state);
+      });
+      pack_values(chunks[turn], keys, chunks[1 - turn]);
+      for_each_tile(start, [&]<int kRows>(int64_t row, int64_t seen) {
+        const int64_t vectors = chunks_of(block_.head_size, kLanes);
+        int64_t vector = 0;
+        for (; vector + kTileColumns <= vectors; vector += kTileColumns) {
+          this->template add_values<kRows, kTileColumns>(row, seen, vector, state);
+        }
+        for (; vector < vectors; ++vector) {
+          this->template add_values<kRows, 1>(row, seen, vector, state);
+        }
+      });
+    }
+  }
+
+  /// Calls `body<rows>(row, seen)` for each tile that sees some of the chunk's first `seen` keys.
+  template <typename Body>
+  void for_each_tile(int64_t start, const Body& body) {
+    for (int64_t row = 0; row < block_.rows; row += kTileRows) {
+      with_tile_rows(block_.rows - row, [&]<int kRows>() {
+        const int64_t seen = min(kChunkKeys, ends_[row + kRows - 1] - start);
+        if (seen > 0 && begin_of(row) < start + kChunkKeys) {
+          body.template operator()<kRows>(row, seen);
+        }
+      });
+    }
+  }
+
+  /// Packs the keys as columns, and asks for their values meanwhile.
+  [[gnu::noinline]] void pack_keys(const Chunk& chunk, int64_t keys) {
+    const int64_t size = block_.head_size;
+    const int64_t value_offset = block_.value_offset;
+    for (int64_t vector = 0; vector * kLanes < keys; ++vector) {
+      const T* const* columns = chunk + vector * kLanes;
+      Operand<T>* to = packed_ + vector;
+      int64_t i = 0;
+      for (; i + Dot<T>::kStep <= size; i += Dot<T>::kStep, to += kChunkKeys) {
+        pack_square<T>(to, kChunkVectors, [&](int key) {
+          __builtin_prefetch(columns[key] + value_offset + i);
+          return Dot<T>::operand(columns[key] + i);
         });
+      }
+      if (i < size) {
+        pack_square<T>(to, kChunkVectors,
+                       [&](int key) { return last_operand(columns[key] + i, size - i); });
+      }
+    }
+  }
+
+  /// Packs the values as rows, and asks for the next keys meanwhile.
+  [[gnu::noinline]] void pack_values(const Chunk& chunk, int64_t keys, const Chunk& next) {
+    const int64_t size = block_.head_size;
+    const int64_t value_offset = block_.value_offset;
+    Operand<T>* to = packed_;
+    for (int64_t key = 0; key < keys; key += kTermsPerLane<T>) {
+      for (int64_t term = 0; term < kTermsPerLane<T>; ++term) {
+        for (int64_t i = 0; i < size; i += kCacheLine / sizeof(T)) {
+          __builtin_prefetch(next[key + term] + i);
+        }
+      }
+      for (int64_t i = 0; i < size; i += kLanes) {
+        *to++ = interleave(chunk + key, value_offset + i, size - i);
       }
     }
   }
 
   template <int kRows>
-  void attend_tile(int64_t row, int64_t start, const Chunk& chunk, Lookahead<T>& lookahead) {
-    const int64_t keys = min(kChunkKeys, ends_[row + kRows - 1] - start);
-    if (keys <= 0 || begin_of(row) >= start + kChunkKeys) {
-      return;
+  [[gnu::noinline]] void score(int64_t row, int64_t keys) {
+    for (int64_t vector = 0; vector * kLanes < keys; vector += kTileColumns) {
+      Floats tile[kRows][kTileColumns] = {};
+      add_product<T>(tile, {.rows = queries_ + row * query_stride_,
+                            .row_stride = query_stride_,
+                            .matrix = packed_ + vector,
+                            .matrix_stride = kChunkVectors,
+                            .steps = chunks_of(block_.head_size, kTermsPerLane<T>)});
+      const float scale = block_.scale;
+      for_tile<kRows, kTileColumns>(
+          [&](int r, int v) { scores_[r][vector + v] = tile[r][v] * scale; });
     }
-    const int64_t size = block_.head_size;
-    dot_columns<T, kRows, false>(queries_ + row / kTileRows * operands_per_tile<T>(size), chunk,
-                                 keys, size, scores_, kChunkKeys, lookahead);
-    float decays[kRows];
-    weigh(row, kRows, start, keys, decays);
-    float* outputs = outputs_ + row * stride_;
-    const T* const* values = chunk + kChunkKeys;
-    int64_t i = 0;
-    for (; i + kTileColumns * kLanes <= size; i += kTileColumns * kLanes) {
-      add_values<T, kRows, kTileColumns>(outputs, stride_, decays, scores_, values, keys, i, size);
-    }
-    for (; i < size; i += kLanes) {
-      add_values<T, kRows, 1>(outputs, stride_, decays, scores_, values, keys, i, size);
+  }
+
+  /// Also hides whatever stands in the places of keys that were not packed or scored.
+  void mask(int64_t row, int64_t start, Floats (&scores)[kChunkVectors]) const {
+    const auto begin = static_cast<int32_t>(begin_of(row) - start);
+    const auto end = static_cast<int32_t>(ends_[row] - start);
+    Ints key = lane_indices();
+    for (Floats& score : scores) {
+      score = key >= begin ? score : -kInfinity;
+      score = key < end ? score : -kInfinity;
+      key += int32_t{kLanes};
     }
   }
 
   /// Turns scores into softmax weights, and finds what each row's earlier weights shrink by.
-  [[gnu::noinline]] void weigh(int64_t first_row, int rows, int64_t start, int64_t keys,
-                               float* decays) {
-    for (int r = 0; r < rows; ++r) {
-      const int64_t row = first_row + r;
-      float* scores = scores_ + r * kChunkKeys;
-      const auto begin = static_cast<int32_t>(begin_of(row) - start);
-      const auto end = static_cast<int32_t>(ends_[row] - start);
-      Floats peak = broadcast(peaks_[row]);
-      Ints key = lane_indices();
-      for (int64_t i = 0; i < keys; i += kLanes, key += int32_t{kLanes}) {
-        Floats score = key >= begin ? load(scores + i) * block_.scale : -kInfinity;
-        score = key < end ? score : -kInfinity;
-        store(scores + i, score);
+  template <int kRows>
+  [[gnu::noinline]] void weigh(int64_t row, int64_t start, const SoftmaxState& state) {
+    if (ends_[row] < start + kChunkKeys || begin_of(row + kRows - 1) > start) {
+      for (int r = 0; r < kRows; ++r) {
+        mask(row + r, start, scores_[r]);
+      }
+    }
+    // In loops of their own, the rows' chains of dependent instructions run side by side.
+    Floats peaks[kRows];
+    for (int r = 0; r < kRows; ++r) {
+      Floats peak = state.peak(row + r);
+      for (const Floats& score : scores_[r]) {
         peak = max(peak, score);
       }
-      peak = broadcast(max_of(peak));
-      const Floats decay = exp(peaks_[row] - peak);
-      Floats total = totals_[row] * decay;
-      for (int64_t i = 0; i < keys; i += kLanes) {
-        const Floats weight = exp(load(scores + i) - peak);
-        store(scores + i, weight);
+      peaks[r] = broadcast(max_of(peak));
+    }
+    for (int r = 0; r < kRows; ++r) {
+      const Floats decay = exp(state.peak(row + r) - peaks[r]);
+      Floats total{};
+      for (int64_t v = 0; v < kChunkVectors; ++v) {
+        const Floats weight = exp(scores_[r][v] - peaks[r]);
+        store(&weights_[row + r][v * kLanes], weight);
         total += weight;
       }
-      decays[r] = decay[0];
-      peaks_[row] = peak[0];
-      totals_[row] = total;
+      decays_[row + r] = decay[0];
+      state.peak(row + r) = peaks[r];
+      state.total(row + r) = fma(state.total(row + r), decay, total);
     }
   }
 
-  void write_results() const {
-    const int64_t size = block_.head_size;
-    for (int64_t row = 0; row < block_.rows; ++row) {
-      T* out = static_cast<T*>(block_.out) + offset_of(row, block_.out_stride);
-      const float share = 1.0F / sum_of(totals_[row]);
-      for (int64_t i = 0; i < size; i += kLanes) {
-        store(out + i, load(outputs_ + row * stride_ + i) * share, size - i);
-      }
-    }
+  /// Decays `kVectors` vectors of each row's output, and adds the weighted values.
+  template <int kRows, int kVectors>
+  [[gnu::noinline]] void add_values(int64_t row, int64_t keys, int64_t vector,
+                                    const SoftmaxState& state) {
+    Floats* outputs = state.output(row) + vector;
+    const int64_t stride = state.stride();
+    Floats tile[kRows][kVectors];
+    for_tile<kRows, kVectors>(
+        [&](int r, int v) { tile[r][v] = outputs[r * stride + v] * decays_[row + r]; });
+    add_product<T>(tile, {.rows = weights_[row],
+                          .row_stride = kChunkKeys,
+                          .matrix = packed_ + vector,
+                          .matrix_stride = chunks_of(block_.head_size, kLanes),
+                          .steps = chunks_of(keys, kTermsPerLane<T>)});
+    for_tile<kRows, kVectors>([&](int r, int v) { outputs[r * stride + v] = tile[r][v]; });
   }
 
-  /// The sums of each row's weights, lane by lane.
-  Floats totals_[kMaxQueryRows];
-  float scores_[kTileRows * kChunkKeys] = {};
-  float peaks_[kMaxQueryRows];
+  Floats scores_[kTileRows][kChunkVectors] = {};
+  Factor<T> weights_[kMaxQueryRows][kChunkKeys];
+  float decays_[kMaxQueryRows];
   int64_t ends_[kMaxQueryRows];
   const QueryBlock& block_;
-  Operand<T>* queries_;
-  float* outputs_;  // [rows, stride_]
-  int64_t stride_;
+  int64_t query_stride_;
+  Operand<T>* packed_;  // A chunk's keys, and then its values.
+  Factor<T>* queries_;
+  void* states_;
 };
 
 }  // namespace twinllm::kernels::cpu::TWINLLM_SIMD

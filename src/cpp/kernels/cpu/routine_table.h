@@ -27,7 +27,10 @@ const Routines& routines_for() {
       .pack_row = simd::pack_row<T>,
       .linear = simd::linear_columns<T>,
       .attention_scratch_bytes = simd::BlockAttention<T>::scratch_bytes,
-      .attend = simd::BlockAttention<T>::run,
+      .attend = simd::BlockAttention<T>::attend,
+      .attention_state_bytes = simd::SoftmaxState::bytes,
+      .attend_segment = simd::BlockAttention<T>::attend_segment,
+      .merge_segments = simd::BlockAttention<T>::merge_segments,
   };
   return kRoutines;
 }

@@ -15,6 +15,8 @@ inline constexpr int64_t kBlockRowStep = 6;
 inline constexpr int64_t kMaxBlockRows = 32 * kBlockRowStep;
 /// Query rows in one `QueryBlock`.
 inline constexpr int64_t kMaxQueryRows = 16 * kBlockRowStep;
+/// Keys are attended to in segments of this many, which threads can take one each.
+inline constexpr int64_t kSegmentKeys = 512;
 /// Rows of `weight` that are multiplied together.
 inline constexpr int64_t kPanelRows = 16;
 
@@ -83,6 +85,11 @@ struct Routines {
 
   int64_t (*attention_scratch_bytes)(int64_t head_size);
   void (*attend)(const QueryBlock& block, void* scratch);
+  /// `attend` in parts, with the same bits: each segment that the block sees fills a state, and
+  /// the states, one after the other in memory, are merged into the output.
+  int64_t (*attention_state_bytes)(int64_t rows, int64_t head_size);
+  void (*attend_segment)(const QueryBlock& block, int64_t segment, void* scratch, void* state);
+  void (*merge_segments)(const QueryBlock& block, void* states, int64_t count);
 };
 
 template <InstructionSet kSet, DataType kType>
