@@ -53,6 +53,34 @@ def test_attention_does_not_depend_on_how_a_sequence_is_cut(dtype, window):
         assert_same(attend(1, 70, 71, 72, 149, 150), attend(150))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("window", [0, 700])
+def test_a_long_sequence_split_among_threads_gives_the_same_bits(dtype, window, set_threads):
+    length, size = 1560, 40
+    qkv = randn(length, 4 * size, dtype=dtype, device="cpu")
+    queries, keys, values = qkv.float().view(length, 4, size).transpose(0, 1).split([2, 1, 1])
+    distance = torch.arange(length)[:, None] - torch.arange(length)
+    seen = (distance >= 0) & (distance < (window or length))
+    expected = torch.softmax((0.2 * queries @ keys.mT).where(seen, -torch.inf), -1) @ values
+    cache = qkv.new_full((98, 2, 1, 16, size), torch.nan)
+
+    def attend(begin, end, threads):
+        set_threads(threads)
+        out = qkv.new_empty(end - begin, 2 * size)
+        plan = kernels.AttentionPlan(cache, 2, [end - begin], [end], [range(98)])
+        kernels.attention(out, qkv[begin:end].clone(), cache, plan, 0.2, window=window)
+        return out
+
+    for _ in each_implementation("cpu"):
+        whole = attend(0, length, 1)
+        tolerance = 1e-5 if dtype == torch.float32 else 2e-2
+        torch.testing.assert_close(
+            whole.float(), expected.transpose(0, 1).flatten(1), atol=tolerance, rtol=0
+        )
+        for begin, end in [(512, 513), (1023, 1024), (1200, 1230), (1500, 1560), (1559, 1560)]:
+            assert_same(attend(begin, end, 3), whole[begin:end])
+
+
 def test_results_do_not_depend_on_threads_or_on_other_callers(set_threads):
     x, weight = randn(2, 400, 256, dtype=torch.bfloat16, device="cpu")
     case = Case("cpu", torch.bfloat16, [Seq(100, 300), Seq(1, 200), Seq(1, 9)])

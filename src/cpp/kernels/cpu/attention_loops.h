@@ -47,8 +47,8 @@ class BlockAttention {
   }
 
  private:
-  /// The keys of a chunk.
-  using Chunk = const T* [kChunkKeys];
+  /// Each key of a chunk and then its value: two streams from memory are faster than one.
+  using Chunk = const T * [2 * kChunkKeys];
 
   static int64_t steps_of(int64_t head_size) { return chunks_of(head_size, Dot<T>::kStep); }
 
@@ -98,7 +98,7 @@ class BlockAttention {
 
   /// Positions that no row sees may hold anything, so the nearest one that is seen stands in.
   void find_chunk(int64_t start, Chunk& chunk) const {
-    int64_t position = min(max(start, begin_of(0)), end() - 1);
+    int64_t position = max(start, begin_of(0));
     const int32_t* block = block_.blocks + position / block_.block_size;
     int64_t offset = position % block_.block_size;
     for (int64_t i = 0; i < kChunkKeys; ++i) {
@@ -109,9 +109,32 @@ class BlockAttention {
           ++block;
         }
       }
-      chunk[i] = static_cast<const T*>(block_.keys) + *block * block_.block_stride +
-                 offset * block_.head_size;
+      chunk[2 * i] = static_cast<const T*>(block_.keys) + *block * block_.block_stride +
+                     offset * block_.head_size;
+      chunk[2 * i + 1] = chunk[2 * i] + block_.value_offset;
     }
+  }
+
+  /// Finds the chunk at `start`, if there is one, and makes it the one to fetch.
+  void look_at(int64_t start, Chunk& chunk) {
+    const int64_t keys = min(kChunkKeys, max<int64_t>(0, end() - start));
+    if (keys > 0) {
+      find_chunk(start, chunk);
+    }
+    unfetched_ = chunk;
+    unfetched_end_ = chunk + 2 * keys;
+  }
+
+  /// Asks for `count` more keys and values. Memory is fastest when the calls are spread over all
+  /// the work on the chunk before, each with its share of the time that one tile of rows takes.
+  [[gnu::always_inline]] void fetch(int64_t count) {
+    const T* const* stop = unfetched_ + min<int64_t>(count, unfetched_end_ - unfetched_);
+    for (const T* const* head = unfetched_; head != stop; ++head) {
+      for (int64_t i = 0; i < block_.head_size; i += kCacheLine / sizeof(T)) {
+        __builtin_prefetch(*head + i);
+      }
+    }
+    unfetched_ = stop;
   }
 
   /// Leaves in `state` what the rows gather from the keys of one segment.
@@ -119,18 +142,21 @@ class BlockAttention {
     state.clear();
     const int64_t stop = min(end(), (segment + 1) * kSegmentKeys);
     int64_t start = max(segment * kSegmentKeys, begin_of(0) / kChunkKeys * kChunkKeys);
-    Chunk chunks[2];
-    find_chunk(start, chunks[0]);
+    look_at(start, chunks_[0]);
+    fetch(2 * kChunkKeys);
     for (int turn = 0; start < stop; start += kChunkKeys, turn = 1 - turn) {
       const int64_t keys = min(kChunkKeys, stop - start);
-      find_chunk(start + kChunkKeys, chunks[1 - turn]);
-      pack_keys(chunks[turn], keys);
+      look_at(start + kChunkKeys, chunks_[1 - turn]);
+      pack_keys(chunks_[turn], keys);
       for_each_tile(start, [&]<int kRows>(int64_t row, int64_t seen) {
+        fetch(kChunkKeys / 4);
         this->template score<kRows>(row, seen);
+        fetch(kChunkKeys / 4);
         this->template weigh<kRows>(row, start, state);
       });
-      pack_values(chunks[turn], keys, chunks[1 - turn]);
+      pack_values(chunks_[turn], keys);
       for_each_tile(start, [&]<int kRows>(int64_t row, int64_t seen) {
+        fetch(kChunkKeys / 4);
         const int64_t vectors = chunks_of(block_.head_size, kLanes);
         int64_t vector = 0;
         for (; vector + kTileColumns <= vectors; vector += kTileColumns) {
@@ -156,40 +182,39 @@ class BlockAttention {
     }
   }
 
-  /// Packs the keys as columns, and asks for their values meanwhile.
+  /// Packs the keys as the columns of a matrix.
   [[gnu::noinline]] void pack_keys(const Chunk& chunk, int64_t keys) {
     const int64_t size = block_.head_size;
-    const int64_t value_offset = block_.value_offset;
     for (int64_t vector = 0; vector * kLanes < keys; ++vector) {
-      const T* const* columns = chunk + vector * kLanes;
+      fetch(kLanes * 3 / 4);
+      const auto key = [&](int64_t lane) { return chunk[2 * (vector * kLanes + lane)]; };
       Operand<T>* to = packed_ + vector;
       int64_t i = 0;
       for (; i + Dot<T>::kStep <= size; i += Dot<T>::kStep, to += kChunkKeys) {
-        pack_square<T>(to, kChunkVectors, [&](int key) {
-          __builtin_prefetch(columns[key] + value_offset + i);
-          return Dot<T>::operand(columns[key] + i);
-        });
+        pack_square<T>(to, kChunkVectors, [&](int lane) { return Dot<T>::operand(key(lane) + i); });
       }
       if (i < size) {
         pack_square<T>(to, kChunkVectors,
-                       [&](int key) { return last_operand(columns[key] + i, size - i); });
+                       [&](int lane) { return last_operand(key(lane) + i, size - i); });
       }
     }
   }
 
-  /// Packs the values as rows, and asks for the next keys meanwhile.
-  [[gnu::noinline]] void pack_values(const Chunk& chunk, int64_t keys, const Chunk& next) {
+  /// Packs the values as the rows of a matrix.
+  [[gnu::noinline]] void pack_values(const Chunk& chunk, int64_t keys) {
     const int64_t size = block_.head_size;
-    const int64_t value_offset = block_.value_offset;
     Operand<T>* to = packed_;
     for (int64_t key = 0; key < keys; key += kTermsPerLane<T>) {
-      for (int64_t term = 0; term < kTermsPerLane<T>; ++term) {
-        for (int64_t i = 0; i < size; i += kCacheLine / sizeof(T)) {
-          __builtin_prefetch(next[key + term] + i);
-        }
+      if (key % 8 == 0) {
+        fetch(4);
       }
-      for (int64_t i = 0; i < size; i += kLanes) {
-        *to++ = interleave(chunk + key, value_offset + i, size - i);
+      const auto value = [&](int64_t term) { return chunk[2 * (key + term) + 1]; };
+      int64_t i = 0;
+      for (; i + kLanes <= size; i += kLanes) {
+        *to++ = interleave<T>([&](int term) { return load(value(term) + i); });
+      }
+      if (i < size) {
+        *to++ = interleave<T>([&](int term) { return load(value(term) + i, size - i); });
       }
     }
   }
@@ -272,12 +297,15 @@ class BlockAttention {
   Floats scores_[kTileRows][kChunkVectors] = {};
   Factor<T> weights_[kMaxQueryRows][kChunkKeys];
   float decays_[kMaxQueryRows];
+  Chunk chunks_[2];
   int64_t ends_[kMaxQueryRows];
   const QueryBlock& block_;
   int64_t query_stride_;
   Operand<T>* packed_;  // A chunk's keys, and then its values.
   Factor<T>* queries_;
   void* states_;
+  const T* const* unfetched_ = nullptr;
+  const T* const* unfetched_end_ = nullptr;
 };
 
 }  // namespace twinllm::kernels::cpu::TWINLLM_SIMD

@@ -1,5 +1,5 @@
-// Dot products of packed rows with rows that are read where they lie: activations with weights, and
-// queries with keys. A product is summed in the same order whatever other rows are in its tile.
+// Dot products of packed rows with rows that are read where they lie: activations with weights.
+// A product is summed in the same order whatever other rows are in its tile.
 #pragma once
 
 #include "kernels/cpu/simd.h"
@@ -86,8 +86,8 @@ void pack_row(void* packed, int64_t row, const void* x, int64_t k) {
   }
 }
 
-/// `sums[r * stride + c] (+)= dot(packed row r, columns[c])` over `depth` elements.
-template <typename T, int kRows, bool kAccumulate>
+/// `sums[r * stride + c] += dot(packed row r, columns[c])` over `depth` elements.
+template <typename T, int kRows>
 [[gnu::always_inline]] inline void dot_tile(const Operand<T>* packed, const T* const* columns,
                                             int64_t depth, float* sums, int64_t stride) {
   constexpr int64_t kStep = Dot<T>::kStep;
@@ -117,7 +117,7 @@ template <typename T, int kRows, bool kAccumulate>
 #pragma GCC unroll 6
   for (int r = 0; r < kRows; ++r) {
     const FourFloats row = sum_each(tile[r][0], tile[r][1], tile[r][2], tile[r][3]);
-    write(sums + r * stride, kAccumulate ? read<FourFloats>(sums + r * stride) + row : row);
+    write(sums + r * stride, read<FourFloats>(sums + r * stride) + row);
   }
 }
 
@@ -161,13 +161,13 @@ class Lookahead {
 };
 
 /// `dot_tile` across `count` columns, rounded up to whole tiles.
-template <typename T, int kRows, bool kAccumulate>
+template <typename T, int kRows>
 [[gnu::noinline]] void dot_columns(const Operand<T>* packed, const T* const* columns, int64_t count,
                                    int64_t depth, float* sums, int64_t stride,
                                    Lookahead<T>& lookahead) {
   for (int64_t c = 0; c < count; c += kTileColumns) {
     lookahead.advance();
-    dot_tile<T, kRows, kAccumulate>(packed, columns + c, depth, sums + c, stride);
+    dot_tile<T, kRows>(packed, columns + c, depth, sums + c, stride);
   }
 }
 

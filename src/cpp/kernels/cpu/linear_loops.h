@@ -49,8 +49,8 @@ void multiply_panel(const LinearBlock& block, Panel panel, Panel next, float* su
         static_cast<const Operand<T>*>(block.packed_x) + offset / Dot<T>::kStep * kTileRows;
     for (int64_t row = 0; row < block.rows; row += kTileRows, packed += steps * kTileRows) {
       with_tile_rows(block.rows - row, [&]<int kRows>() {
-        dot_columns<T, kRows, true>(packed, weights, kPanelRows, min(depth, block.k - offset),
-                                    sums + row * kPanelRows, kPanelRows, lookahead);
+        dot_columns<T, kRows>(packed, weights, kPanelRows, min(depth, block.k - offset),
+                              sums + row * kPanelRows, kPanelRows, lookahead);
       });
     }
   }

@@ -55,14 +55,13 @@ template <typename T, typename Read>
   }
 }
 
-/// The operand of `count` elements from `offset` on, of `kTermsPerLane` contiguous matrix rows.
-template <typename T>
-Operand<T> interleave(const T* const* rows, int64_t offset, int64_t count) {
-  const Floats first = load(rows[0] + offset, count);
+/// The operand of one step, whose `kTermsPerLane` rows of the matrix are `row(0)` and so on.
+template <typename T, typename Read>
+[[gnu::always_inline]] inline Operand<T> interleave(const Read& row) {
   if constexpr (kTermsPerLane<T> == 1) {
-    return first;
+    return row(0);
   } else {
-    return bits_as<Words>(first) >> 16U | bits_as<Words>(load(rows[1] + offset, count));
+    return bits_as<Words>(row(0)) >> 16U | bits_as<Words>(row(1));
   }
 }
 
