@@ -23,7 +23,7 @@ class AllowedTokens:
                 raise ValueError(
                     f"allowed_token_ids holds {token}, but ids are from 0 to {vocab_size - 1}"
                 )
-        self._ids = torch.tensor(allowed).unique()
+        self._ids = torch.tensor(sorted(set(allowed)))
 
     def apply(self, logits: torch.Tensor, rows: Sequence[LogitsRow]) -> None:
         self._ids = ids = self._ids.to(logits.device)
