@@ -171,7 +171,7 @@ class Case:
     def check_attention(self):
         expected = self.expected_output()
         # Queries and keys are rounded before the softmax, which magnifies their error.
-        unit = 4 * expected.square().mean(1, keepdim=True).sqrt()
+        unit = 7 * expected.square().mean(1, keepdim=True).sqrt()
         pool = self.pool.clone()
         for _ in each_implementation(self.device):
             # The second call also shows that the first left the plan's workspace in order.

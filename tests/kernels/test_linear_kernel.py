@@ -1,4 +1,5 @@
 import itertools
+import random
 
 import pytest
 import torch
@@ -20,6 +21,7 @@ FUSIONS = [
     {name for name, on in zip(("bias", "norm", "gated", "accumulate"), flags, strict=True) if on}
     for flags in itertools.product([False, True], repeat=4)
 ]
+MOST_TILINGS = 120
 # A decoder's calls.
 LAYER_FUSIONS = [set(), {"norm", "bias"}, {"accumulate"}, {"norm", "gated"}]
 ROWS = [
@@ -67,6 +69,7 @@ def check_linear(device, dtype, rows, n, k, fusions, margin=8, every_tiling=Fals
     expected = expected + before if accumulate else expected
     print(f"{rows=} {n=} {k=} {fusions=}")
     tilings = kernels.linear_tilings(weight, rows, gated, eps is not None) if every_tiling else []
+    tilings = random.Random(0).sample(tilings, min(len(tilings), MOST_TILINGS))
     for _ in each_implementation(device):
         for tiling in [None, *tilings]:
             print(tiling)

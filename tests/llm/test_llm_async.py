@@ -26,7 +26,7 @@ def test_concurrent_streams_and_calls_equal_the_reference(llm, reference):
         assert (sample.text, len(sample.logprobs)) == (alone.outputs[0].text, 8)
 
 
-def test_the_loop_is_woken_at_most_once_a_step(llm, monkeypatch):
+def test_the_loop_is_woken_by_the_step_and_not_by_the_stream(llm, monkeypatch):
     wake_ups = []
 
     async def main():
@@ -37,7 +37,8 @@ def test_the_loop_is_woken_at_most_once_a_step(llm, monkeypatch):
         monkeypatch.undo()
 
     asyncio.run(main())
-    assert 0 < len(wake_ups) <= len(llm.get_latest_iteration_stats()) < 8 * 40
+    # Once with the outputs, and once to learn that they were read.
+    assert 0 < len(wake_ups) <= 2 * len(llm.get_latest_iteration_stats()) < len(PROMPTS) * 40
 
 
 def test_a_reader_that_lags_gets_its_outputs_merged(llm, reference):

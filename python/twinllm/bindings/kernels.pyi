@@ -47,6 +47,8 @@ class LinearTiling:
         tokens: int = 0,
         splits: int = 0,
         stages: int = 0,
+        row_peers: int = 1,
+        token_peers: int = 1,
     ) -> None: ...
 
     def __eq__(self, other: object) -> bool:
@@ -64,6 +66,13 @@ class LinearTiling:
         """Checks and restores a pickle."""
 
     @property
+    def row_peers(self) -> int:
+        """Tiles that load their rows of x together."""
+
+    @row_peers.setter
+    def row_peers(self, value: int) -> None: ...
+
+    @property
     def splits(self) -> int:
         """Parts that each sum is split into."""
 
@@ -76,6 +85,13 @@ class LinearTiling:
 
     @stages.setter
     def stages(self, value: int) -> None: ...
+
+    @property
+    def token_peers(self) -> int:
+        """Tiles that load their rows of the weight together."""
+
+    @token_peers.setter
+    def token_peers(self, value: int) -> None: ...
 
     @property
     def tokens(self) -> int:

@@ -25,7 +25,10 @@ void bind(Module& m) {
       .field("weight_rows", &LinearTiling::weight_rows, "Rows of the weight in a tile.")
       .field("tokens", &LinearTiling::tokens, "Rows of x in a tile.")
       .field("splits", &LinearTiling::splits, "Parts that each sum is split into.")
-      .field("stages", &LinearTiling::stages, "Loads in flight for each part.");
+      .field("stages", &LinearTiling::stages, "Loads in flight for each part.")
+      .field("row_peers", &LinearTiling::row_peers, "Tiles that load their rows of x together.")
+      .field("token_peers", &LinearTiling::token_peers,
+             "Tiles that load their rows of the weight together.");
 
   m.function("embedding",
              [](const TensorView& out, const TensorView& table, const TensorView& ids) {

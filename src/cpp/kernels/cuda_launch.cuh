@@ -36,8 +36,8 @@ struct LaunchShape {
   dim3 grid;
   dim3 block;
   size_t shared_bytes = 0;
-  /// Blocks along x that form a cluster.
-  unsigned cluster = 1;
+  /// Blocks that form a cluster.
+  dim3 cluster;
   /// Whether the kernel may start before the previous one has ended.
   bool early = true;
 };
@@ -60,9 +60,9 @@ void launch(void (*kernel)(Params...), const LaunchShape& shape, const TensorVie
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
-  if (shape.cluster > 1) {
+  if (shape.cluster.x * shape.cluster.y * shape.cluster.z > 1) {
     attributes[count].id = cudaLaunchAttributeClusterDimension;
-    attributes[count++].val.clusterDim = {shape.cluster, 1, 1};
+    attributes[count++].val.clusterDim = {shape.cluster.x, shape.cluster.y, shape.cluster.z};
   }
   const cudaLaunchConfig_t config{shape.grid,         shape.block,
                                   shape.shared_bytes, static_cast<cudaStream_t>(where.stream),

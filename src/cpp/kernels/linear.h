@@ -7,9 +7,10 @@
 
 namespace twinllm::kernels {
 
-/// How a product is divided among threads. All zeros leave the choice to the kernel. The fields
-/// tell of a GPU. On a CPU `weight_rows` are the fewest that a thread takes at a time, `tokens` the
-/// most that pass over the weight together, `splits` is 1, and 2 `stages` fetch the weight ahead.
+/// How a product is divided among threads. The default value leaves the choice to the kernel. The
+/// fields tell of a GPU. On a CPU `weight_rows` are the fewest that a thread takes at a time,
+/// `tokens` the most that pass over the weight together, `splits` is 1, and 2 `stages` fetch the
+/// weight ahead.
 ///
 /// Tuned tilings are stored, so a change of meaning or of a default raises Python's KERNEL_VERSION.
 struct LinearTiling {
@@ -22,6 +23,10 @@ struct LinearTiling {
   int32_t splits = 0;
   /// Loads in flight for each part.
   int32_t stages = 0;
+  /// From 64 weight rows on: thread blocks, side by side along the weight, that load their rows of
+  /// `x` together, and blocks along `x` that load their weight rows together. Each is 1, 2 or 4.
+  int32_t row_peers = 1;
+  int32_t token_peers = 1;
 
   bool operator==(const LinearTiling&) const = default;
 };

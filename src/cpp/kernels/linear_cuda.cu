@@ -68,7 +68,8 @@ void linear_slice(const LinearArgs& args) {
     const size_t shared_bytes = tiled ? choice.shared_bytes(tiling) : 0;
     require(shared_bytes > 0, "linear: this GPU has no kernel for ", args.weight,
             " with weight_rows=", tiling.weight_rows, ", tokens=", tiling.tokens,
-            ", splits=", tiling.splits, " and stages=", tiling.stages);
+            ", splits=", tiling.splits, ", stages=", tiling.stages,
+            ", row_peers=", tiling.row_peers, " and token_peers=", tiling.token_peers);
     (is_hopper(tiling) ? linear_hopper : linear_few_rows)(args, tiling, shared_bytes);
     return;
   }

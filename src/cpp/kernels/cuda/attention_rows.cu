@@ -232,6 +232,10 @@ struct RowBlock {
     int block = block_for(first_key);
     for (int stage = 0; stage < config.stages; ++stage) {
       const int next_block = block_for(first_key + (stage + 1) * key_step);
+      // A burst from every block at once would hold up the kernel before this one.
+      if (kAlone) {
+        wait_for_copies<0>(0);
+      }
       fetch(stage, first_key + stage * key_step, block);
       block = next_block;
     }

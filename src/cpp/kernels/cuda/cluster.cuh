@@ -21,7 +21,7 @@ __device__ __forceinline__ void arrive_expecting(Barrier& barrier, int bytes) {
                : "memory");
 }
 
-/// Says that this thread is ready to receive. Every thread of the cluster calls this once, and then
+/// Says that this thread is ready to receive. Every thread of the cluster calls this, and then
 /// `wait_for_cluster`. It orders no memory, which would take a microsecond.
 __device__ __forceinline__ void arrive_at_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
@@ -38,6 +38,11 @@ __device__ __forceinline__ uint32_t address_in_block(const void* shared, int ran
       : "=r"(address)
       : "r"(shared_address(shared)), "r"(rank));
   return address;
+}
+
+/// `barrier` comes from `address_in_block`, or is a shared address of this block.
+__device__ __forceinline__ void arrive_in_block(uint32_t barrier) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
 /// Writes to `target` in block `rank`, and counts the bytes at `barrier` there. That block must not

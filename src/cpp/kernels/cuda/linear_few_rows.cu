@@ -2,6 +2,8 @@
 // streams its part of a few weight rows through a ring in shared memory, which it fills while the
 // kernel before this one is still running.
 
+#include <algorithm>
+
 #include "base/rounding.h"
 #include "kernels/cuda/async_copy.cuh"
 #include "kernels/cuda/linear.cuh"
@@ -13,6 +15,7 @@ namespace {
 constexpr int kTokens = kFewRowsTokens;
 constexpr int kMaxWarps = 16;
 constexpr int kMaxStages = 4;
+constexpr int kMostEarlyLoads = 8;
 constexpr int kRowBytes = kFewRowsStep * 2;
 
 // Where the 16-byte `piece` of `row` lies, so that a column spreads over all banks.
@@ -97,11 +100,13 @@ __device__ float sum_of_four(const float* values) {
   return (four[0] + four[1]) + (four[2] + four[3]);
 }
 
-// Few registers, so that several kernels can be on a multiprocessor, filling their rings.
+// Few enough registers that the next kernel can be on a multiprocessor too, filling its rings.
+// Unless it is 0, a warp has at most `early_loads` groups of four rows on their way until then.
 template <typename T, int kRows>
 __global__ void __maxnreg__(kRows <= 16   ? 80
                             : kRows <= 32 ? 96
-                                          : 128) linear_few_rows_kernel(Linear<T> p, int stages) {
+                                          : 128)
+    linear_few_rows_kernel(Linear<T> p, int stages, int early_loads) {
   using Product = WarpProduct<T, kRows>;
   extern __shared__ __align__(128) char shared[];
   allow_next_kernel();
@@ -133,7 +138,7 @@ __global__ void __maxnreg__(kRows <= 16   ? 80
     copy_async(target, source, left > 0, hint...);
     copy_async(target + kRowBytes / 2, source + kFewRowsStep / 2, left > kFewRowsStep / 2, hint...);
   };
-  const auto fetch_weights = [&](uint32_t stage, int k) {
+  const auto fetch_weights = [&](uint32_t stage, int k, bool is_paced) {
     const T* source = own_weights + k;
 #pragma unroll 1
     for (int row = 0; row < columns; row += 4, source += 4 * p.weight.stride) {
@@ -141,6 +146,10 @@ __global__ void __maxnreg__(kRows <= 16   ? 80
       copy_row(stage, row, source, left, policy);
       if (p.gated) {
         copy_row(stage, kRows / 2 + row, source + p.n * p.weight.stride, left, policy);
+      }
+      if (is_paced) {
+        commit_copies();
+        wait_for_copies<kMostEarlyLoads - 1>(early_loads - 1);
       }
     }
   };
@@ -157,7 +166,7 @@ __global__ void __maxnreg__(kRows <= 16   ? 80
   }
 #pragma unroll 1
   for (int stage = 0, k = first_k; stage < stages && k < p.k; ++stage, k += step) {
-    fetch_weights(ring + stage * stage_bytes, k);
+    fetch_weights(ring + stage * stage_bytes, k, early_loads > 0);
   }
 
   // In the end a thread keeps one column, and takes every so many of the tokens.
@@ -192,7 +201,7 @@ __global__ void __maxnreg__(kRows <= 16   ? 80
                   : product.template add<2>(stage);
     if (const int ahead = k + stages * step; ahead < p.k) {
       __syncwarp();
-      fetch_weights(stage, ahead);
+      fetch_weights(stage, ahead, false);
       fetch_tokens(stage, ahead);
     }
     commit_copies();
@@ -219,6 +228,22 @@ __global__ void __maxnreg__(kRows <= 16   ? 80
   }
 }
 
+// A small product lasts about as long as a few loads, and the loads of the one that is running
+// would queue behind a burst from those that follow. So these ask for just enough to keep memory
+// busy.
+int early_loads(const LinearArgs& args, const LinearTiling& tiling, int blocks) {
+  constexpr int kBytesForEachMultiprocessor = 32 << 10;
+  const int multiprocessors = gpu_facts(args.out.device).num_multiprocessors;
+  const bool is_small = blocks <= 2 * multiprocessors &&
+                        tiling.splits * tiling.stages * kFewRowsStep >= args.weight.shape[1];
+  if (!args.prefetch || !is_small) {
+    return 0;
+  }
+  const int bytes_at_a_time = blocks * tiling.splits * (args.gated ? 8 : 4) * kRowBytes;
+  return std::clamp(kBytesForEachMultiprocessor * multiprocessors / bytes_at_a_time, 1,
+                    kMostEarlyLoads);
+}
+
 template <typename Function>
 bool dispatch_rows(int rows, Function&& function) {
   return dispatch_value<8, 16, 32, 48>(rows, function);
@@ -227,9 +252,9 @@ bool dispatch_rows(int rows, Function&& function) {
 }  // namespace
 
 int64_t few_rows_shared_bytes(const LinearShape& shape, const LinearTiling& tiling) {
-  const auto [rows, tokens, warps, stages] = tiling;
+  const auto [rows, tokens, warps, stages, row_peers, token_peers] = tiling;
   if (!dispatch_rows(rows, [&]<int>() {}) || tokens != kTokens || warps < 4 || warps > kMaxWarps ||
-      warps % 4 != 0 || stages < 1 || stages > kMaxStages) {
+      warps % 4 != 0 || stages < 1 || stages > kMaxStages || row_peers != 1 || token_peers != 1) {
     return 0;
   }
   const int64_t present = std::min<int64_t>(tokens, shape.rows);
@@ -242,7 +267,8 @@ void linear_few_rows(const LinearArgs& args, const LinearTiling& tiling, size_t 
       const Linear<T> p(args);
       const dim3 grid(ceil_div(p.n, p.columns_of(kRows)), ceil_div(p.tokens, kTokens));
       launch(linear_few_rows_kernel<T, kRows>,
-             {grid, dim3(tiling.splits * kWarpSize), shared_bytes}, args.out, p, tiling.stages);
+             {grid, dim3(tiling.splits * kWarpSize), shared_bytes}, args.out, p, tiling.stages,
+             early_loads(args, tiling, grid.x));
     });
   });
 }

@@ -1,6 +1,7 @@
 // A product with up to a few hundred tokens. The weights are the 64-row operand of the matrix
 // instruction, since its other side can be as narrow as the batch. One thread feeds a ring with the
-// copy engine. The blocks of a cluster split the sum, and send each other their parts.
+// copy engine. The blocks of a cluster split the sum and send each other their parts, or share
+// their loads, since L2 cannot give every block its own copy as fast as it multiplies.
 
 #include <algorithm>
 
@@ -15,6 +16,7 @@ namespace {
 
 constexpr int kMaxStages = 16;
 constexpr int kMaxSplits = 8;
+constexpr int kMaxCluster = 8;
 constexpr int kMaxWarps = 16;
 constexpr int kRowBytes = kHopperStep * 2;
 // A warp's results come in groups of eight tokens, four values for each lane.
@@ -41,6 +43,8 @@ struct Tile {
   int rows;
   int splits;
   int stages;
+  int row_peers;
+  int token_peers;
   int stage_bytes;
   int groups_each;  // The most of one warp's groups that one block adds up.
   int inbox_offset;
@@ -50,12 +54,16 @@ struct Tile {
       : rows(tiling.weight_rows),
         splits(tiling.splits),
         stages(tiling.stages),
+        row_peers(tiling.row_peers),
+        token_peers(tiling.token_peers),
         stage_bytes((rows + tiling.tokens) * kRowBytes),
         groups_each(ceil_div(tiling.tokens / 8, splits)) {
     const int inbox_bytes = splits == 1 ? 0 : rows / 16 * groups_each * splits * kGroupBytes;
     inbox_offset = inbox_bytes <= kSmallInboxBytes ? stages * stage_bytes : 0;
     notes_offset = std::max(stages * stage_bytes, inbox_offset + inbox_bytes);
   }
+
+  __device__ bool has_inbox_in_ring() const { return inbox_offset == 0; }
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -142,16 +150,25 @@ struct Block {
   int lane = threadIdx.x % kWarpSize;
   int warp = threadIdx.x / kWarpSize;
   int rank = blockIdx.x;
+  int row_peer = blockIdx.y & (tile.row_peers - 1);
+  int token_peer = blockIdx.z & (tile.token_peers - 1);
+  int first_split = cluster_rank(row_peer, token_peer) - rank;
+  // The blocks that load into this one's ring, which are also those that it loads into.
+  int peers = tile.row_peers + tile.token_peers - 1;
   int first_column = blockIdx.y * p.columns_of(tile.rows);
   int first_token = blockIdx.z * kTokens;
   int first_step = ceil_div(p.k, kHopperStep) * rank / tile.splits;
   int steps = ceil_div(p.k, kHopperStep) * (rank + 1) / tile.splits - first_step;
   int workers = tile.rows / kWarpgroupRows * kWarpgroupSize;
-  int groups = min(kGroups, ceil_div(p.tokens - first_token, 8));
+  int groups = min(kGroups, ceil_div(max(0, p.tokens - first_token), 8));
   bool norm = kCanNorm && p.norm;
   // The blocks take the groups of all warps in turn.
   int first_owner = warp * kGroups % tile.splits;
   int first_own_group = (rank - first_owner + tile.splits) % tile.splits;
+
+  __device__ int cluster_rank(int of_rows, int of_tokens) const {
+    return rank + tile.splits * (of_rows + tile.row_peers * of_tokens);
+  }
 
   __device__ char* tokens_in(int stage) const { return ring + stage * tile.stage_bytes; }
   __device__ char* weights_in(int stage) const { return tokens_in(stage) + kTokens * kRowBytes; }
@@ -159,35 +176,54 @@ struct Block {
   __device__ void open_barriers() const {
     if (threadIdx.x < tile.stages) {
       notes.full[threadIdx.x].init(1);
-      notes.empty[threadIdx.x].init(workers / kWarpSize);
+      notes.empty[threadIdx.x].init(workers / kWarpSize * peers);
     }
     if (tile.splits > 1 && lane == 0) {
       const bool is_worker = threadIdx.x < workers;
       Barrier& barrier = is_worker ? notes.parts_came[warp] : notes.squares_came;
       const int own_groups = ceil_div(groups - first_own_group, tile.splits);
       barrier.init(1);
-      arrive_expecting(barrier, tile.splits * (is_worker ? own_groups * kGroupBytes : kTokens * 4));
+      arrive_expecting(barrier, is_worker ? (tile.splits - 1) * own_groups * kGroupBytes
+                                          : tile.splits * kTokens * 4);
     }
     publish_barriers();
     __syncthreads();
+    if (tile.splits > 1 || peers > 1) {
+      arrive_at_cluster();
+      wait_for_cluster();
+    }
   }
 
   __device__ void feed(const CUtensorMap& weight, const CUtensorMap& x) const {
-    const uint64_t weight_policy = gridDim.z == 1 ? read_once_policy() : normal_policy();
-    const uint64_t token_policy = normal_policy();
+    const auto receivers = [](int count, int first, int apart) {
+      uint16_t bits = 0;
+      for (int i = 0; count > 1 && i < count; ++i) {
+        bits |= 1 << (first + i * apart);
+      }
+      return bits;
+    };
+    const Delivery weights{
+        gridDim.z == tile.token_peers ? read_once_policy() : normal_policy(),
+        receivers(tile.token_peers, cluster_rank(row_peer, 0), tile.splits * tile.row_peers)};
+    const Delivery tokens{normal_policy(),
+                          receivers(tile.row_peers, cluster_rank(0, token_peer), tile.splits)};
+    const int own_row = token_peer * tile.rows / tile.token_peers;
+    const int own_token = row_peer * kTokens / tile.row_peers;
     const auto element = [&](int step) { return (first_step + step) * kHopperStep; };
     const auto fetch_weights = [&](int stage, int step) {
       Barrier& full = notes.full[stage];
+      char* target = weights_in(stage) + own_row * kRowBytes;
       arrive_expecting(full, tile.stage_bytes);
       if (p.gated) {
-        copy_interleaved_box(weights_in(stage), weight, first_column, element(step), full,
-                             weight_policy);
+        copy_interleaved_box(target, weight, first_column + own_row / 2, element(step), full,
+                             weights);
       } else {
-        copy_box(weights_in(stage), weight, first_column, element(step), full, weight_policy);
+        copy_box(target, weight, first_column + own_row, element(step), full, weights);
       }
     };
     const auto fetch_tokens = [&](int stage, int step) {
-      copy_box(tokens_in(stage), x, first_token, element(step), notes.full[stage], token_policy);
+      copy_box(tokens_in(stage) + own_token * kRowBytes, x, first_token + own_token, element(step),
+               notes.full[stage], tokens);
     };
 
     // The first lap has a lane for each stage.
@@ -222,8 +258,16 @@ struct Block {
     Sums grams{};
     const uint64_t first_tokens = tile_descriptor(shared_address(ring));
     const int to_weights = (kTokens + warpgroup_index() * kWarpgroupRows) * kRowBytes / 16;
+    // A lane for each peer tells it when a stage that will be filled again is free.
+    const int peer = lane < tile.row_peers
+                         ? cluster_rank(lane, token_peer)
+                         : cluster_rank(row_peer, (token_peer + lane - tile.row_peers + 1) &
+                                                      (tile.token_peers - 1));
+    const uint32_t empties =
+        peers > 1 ? address_in_block(notes.empty, peer) : shared_address(notes.empty);
+    const int refills = lane < peers ? steps - tile.stages : 0;
     RingCursor cursor;
-    int previous_stage = -1;
+    int previous_stage = 0;
     pin(sums);
     if constexpr (kSquares) {
       pin(grams);
@@ -241,8 +285,8 @@ struct Block {
       }
       commit_products();
       wait_for_products<1>();
-      if (previous_stage >= 0) {
-        notes.empty[previous_stage].arrive_as_warp();
+      if (step > 0 && step <= refills) {
+        arrive_in_block(empties + previous_stage * sizeof(Barrier));
       }
       previous_stage = cursor.stage;
     }
@@ -270,8 +314,8 @@ struct Block {
         target[8] = squares[1];
       } else {
         for (int other = 0; other < tile.splits; ++other) {
-          send(squares[0], target, notes.squares_came, other);
-          send(squares[1], target + 8, notes.squares_came, other);
+          send(squares[0], target, notes.squares_came, first_split + other);
+          send(squares[1], target + 8, notes.squares_came, first_split + other);
         }
       }
     }
@@ -309,8 +353,11 @@ struct Block {
     float4* target = inbox() + rank * kWarpSize;
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
-      if (group < groups) {
-        send(&sums[4 * group], target, notes.parts_came[warp], owner);
+      const float* part = &sums[4 * group];
+      if (owner == rank) {
+        *target = {part[0], part[1], part[2], part[3]};
+      } else if (group < groups) {
+        send(part, target, notes.parts_came[warp], first_split + owner);
       }
       owner = owner + 1 == tile.splits ? 0 : owner + 1;
       target += owner == first_owner ? tile.splits * kWarpSize : 0;
@@ -337,15 +384,11 @@ struct Block {
   __device__ void work() const {
     const Writer<T> writer(p, first_token, first_column + warp * p.columns_of(16));
     const bool is_split = tile.splits > 1;
-    const bool shares_ring = tile.inbox_offset == 0;
-    if (is_split && !shares_ring) {
-      arrive_at_cluster();
-      wait_for_cluster();
-    }
+
     Sums sums{};
     const Floats<2> squares =
         norm && warpgroup_index() == 0 ? multiply<kCanNorm>(sums) : multiply<false>(sums);
-    if (is_split && shares_ring) {
+    if (tile.has_inbox_in_ring()) {
       arrive_at_cluster();
       wait_for_cluster();
     }
@@ -385,11 +428,11 @@ __global__ void __launch_bounds__(max_warpgroups(kTokens) * kWarpgroupSize + kWa
     block.work();
     return;
   }
-  if (tile.splits > 1) {
+  if (tile.has_inbox_in_ring()) {
     arrive_at_cluster();
   }
   block.feed(weight, x);
-  if (tile.splits > 1) {
+  if (tile.has_inbox_in_ring()) {
     wait_for_cluster();
   }
 #endif
@@ -403,11 +446,14 @@ bool dispatch_tokens(int tokens, Function&& function) {
 }  // namespace
 
 int64_t hopper_shared_bytes(const LinearShape& shape, const LinearTiling& tiling) {
-  const auto [rows, tokens, splits, stages] = tiling;
+  const auto [rows, tokens, splits, stages, row_peers, token_peers] = tiling;
+  const auto is_peer_count = [](int count) { return count == 1 || count == 2 || count == 4; };
   if (!dispatch_tokens(tokens, [&]<int>() {}) || (shape.normed && tokens > kHopperNormTokens) ||
       rows < kWarpgroupRows || rows % kWarpgroupRows != 0 ||
       rows > max_warpgroups(tokens) * kWarpgroupRows || splits < 1 || splits > kMaxSplits ||
-      stages < 2 || stages > kMaxStages) {
+      stages < 2 || stages > kMaxStages || !is_peer_count(row_peers) ||
+      !is_peer_count(token_peers) || splits * row_peers * token_peers > kMaxCluster ||
+      tokens % (8 * row_peers) != 0) {
     return 0;
   }
   return kSwizzleAlignment + Tile(tiling).notes_offset + sizeof(Notes);
@@ -419,11 +465,13 @@ void linear_hopper(const LinearArgs& args, const LinearTiling& tiling, size_t sh
   dispatch_16_bit(args.out.dtype, [&]<typename T>() {
     dispatch_tokens(tiling.tokens, [&]<int kTokens>() {
       const Linear<T> p(args);
-      const dim3 grid(tile.splits, ceil_div(p.n, p.columns_of(tile.rows)),
-                      ceil_div(p.tokens, kTokens));
+      const dim3 cluster(tile.splits, tile.row_peers, tile.token_peers);
+      const dim3 grid(tile.splits, round_up(ceil_div(p.n, p.columns_of(tile.rows)), tile.row_peers),
+                      round_up(ceil_div(p.tokens, kTokens), tile.token_peers));
       const dim3 block(tile.rows / kWarpgroupRows * kWarpgroupSize + kWarpSize);
-      launch(linear_hopper_kernel<T, kTokens>, {grid, block, shared_bytes, grid.x}, args.out,
-             map_weight(args.weight, tile.rows), make_tensor_map(args.x, kTokens), p, tile);
+      launch(linear_hopper_kernel<T, kTokens>, {grid, block, shared_bytes, cluster}, args.out,
+             map_weight(args.weight, tile.rows / tile.token_peers),
+             make_tensor_map(args.x, kTokens / tile.row_peers), p, tile);
     });
   });
 }

@@ -81,25 +81,44 @@ std::vector<LinearTiling> TilingChoice::hopper_tilings() const {
       }
     }
   }
+  // With few tokens there is little to share.
+  for (size_t index = 0, plain = tilings.size(); shape_.rows > 32 && index < plain; ++index) {
+    for (const auto [row_peers, token_peers] :
+         {std::pair{2, 1}, {1, 2}, {4, 1}, {2, 2}, {1, 4}, {4, 2}, {2, 4}}) {
+      LinearTiling tiling = tilings[index];
+      tiling.row_peers = row_peers;
+      tiling.token_peers = token_peers;
+      if (shared_bytes(tiling) > 0 &&
+          ceil_div<int64_t>(shape_.rows, tiling.tokens) % token_peers == 0) {
+        tilings.push_back(tiling);
+      }
+    }
+  }
   return tilings;
 }
 
-// About one block for each multiprocessor. A block that can hold all its weights has as many warps
-// as steps, so that little is left to do once the tokens come; any other has a deep ring.
+// About one block for each multiprocessor, or many small ones. A block that can hold all its
+// weights has as many warps as steps, so that little is left to do once the tokens come.
 LinearTiling TilingChoice::best_few_rows() const {
   constexpr int64_t kWholeTileBytes = 96 << 10;
-  int rows = 48;
-  for (const int fewer : {32, 16, 8}) {
-    rows = 2 * n_ <= 3 * multiprocessors_ * fewer ? fewer : rows;
+  int rows = 32 * k_ * 2 > 2 * kWholeTileBytes ? 16 : 32;
+  bool is_one_wave = false;
+  for (const int fewer : {48, 32, 16, 8}) {
+    if (n_ <= multiprocessors_ * fewer * (fewer == 48 ? 2 : 1)) {
+      rows = fewer;
+      is_one_wave = true;
+    }
   }
   const int64_t steps = ceil_div<int64_t>(k_, kFewRowsStep);
-  const int deep_warps = rows == 48 ? 4 : rows == 8 ? 16 : 8;
-  const int warps = rows * k_ * 2 <= kWholeTileBytes
-                        ? std::min<int64_t>(16, round_up<int64_t>(steps, 4))
-                        : deep_warps;
-  LinearTiling tiling{rows, kFewRowsTokens, warps};
-  for (; tiling.splits >= 4; tiling.splits -= 4) {
-    tiling.stages = std::min<int64_t>(4, ceil_div<int64_t>(steps, tiling.splits));
+  LinearTiling tiling{rows, kFewRowsTokens, rows == 8 ? 16 : 8, rows == 32 ? 2 : 4};
+  if (rows * k_ * 2 <= kWholeTileBytes) {
+    // The widest tile takes the most registers, and must leave some to its neighbours.
+    tiling.splits = std::min<int64_t>(rows == 48 ? 4 : 16, round_up<int64_t>(steps, 4));
+  } else if (rows == 48 || (rows == 32 && !is_one_wave)) {
+    tiling = {rows, kFewRowsTokens, 4, rows == 48 ? 4 : 3};
+  }
+  for (const int stages = tiling.stages; tiling.splits >= 4; tiling.splits -= 4) {
+    tiling.stages = std::min<int64_t>(stages, ceil_div<int64_t>(steps, tiling.splits));
     if (shrink_to_fit(tiling, most_bytes_, 1)) {
       break;
     }
@@ -107,32 +126,59 @@ LinearTiling TilingChoice::best_few_rows() const {
   return tiling;
 }
 
-// The constants are fitted to timings of whole decoder layers on an H100.
+// Only ranks tilings: the constants are fitted to timings of whole decoder layers on an H100.
 double TilingChoice::expected_micros(const LinearTiling& tiling) const {
+  constexpr double kMemoryBytesPerMicro = 3.1e6;
+  constexpr double kL2BytesPerMicro = 9.2e6;
+  constexpr double kL2Bytes = 25e6;
+  constexpr double kFlopsPerMicro = 7.1e6;  // Of one multiprocessor.
+  constexpr double kLoadMicros = 3.3;
+  constexpr double kMicrosPerResult = 1.5e-5;
+  constexpr double kMicrosPerSentPart = 4.7e-4;
+  constexpr double kMicrosPerClusterBlock = 0.035;
+  // Shared memory that this kernel takes keeps the next one from fetching early.
+  constexpr double kMicrosForOneFullMultiprocessor = 3.95;
+  constexpr double kMicrosForAllFull = 3.0;
+  // A large cluster leaves multiprocessors unused, and then tends to crowd the others.
+  constexpr double kShareForLargeClusters = 0.84;
+  constexpr double kCrowding = 0.68;
+  // Between 1, where loads and products take turns, and infinity, where they overlap in full.
+  constexpr double kOverlap = 1.6;
+
   const double rows = tiling.weight_rows;
   const double tokens = tiling.tokens;
-  const double stages = tiling.stages;
-  const double pieces = std::ceil(shape_.rows / tokens);
-  const double blocks = std::ceil(n_ / rows) * pieces * tiling.splits;
-  const double steps = std::ceil(k_ / (1.0 * kHopperStep * tiling.splits));
-  const double share = 1.0 * shared_bytes(tiling) / most_bytes_;
-  const double resident = share < 0.5 && rows * tokens <= 128 * 128 ? 2 : 1;
-  const double usable = multiprocessors_ * (tiling.splits <= 2 ? 1 : 0.844);
-  const double turns = std::ceil(blocks / usable);
-  const double waves = std::ceil(turns / resident);
-  const double first = std::max(
-      {tokens * 128 / 88200, (rows + (shape_.normed ? 64 : 0)) * tokens * 128 / 6.94e6, 0.144});
-  const double step =
-      std::max({first, (rows + tokens) * 128 / 88200, 2.8 / (stages * std::min(resident, turns))});
-  const double busy = turns * steps * step - 0.308 * std::min(stages, steps) * (step - first);
+  const int cluster = tiling.splits * tiling.row_peers * tiling.token_peers;
+  const double weight_passes = std::ceil(shape_.rows / tokens) / tiling.token_peers;
+  const double blocks = std::ceil(n_ / rows / tiling.row_peers) * weight_passes * cluster;
+  const double steps = std::ceil(1.0 * k_ / kHopperStep / tiling.splits);
+  const double memory_share = 1.0 * shared_bytes(tiling) / most_bytes_;
+  const double resident = memory_share < 0.497 && rows * tokens <= 128 * 128 ? 2 : 1;
+  const double usable =
+      cluster <= 2
+          ? multiprocessors_
+          : std::max(1.0, std::floor(multiprocessors_ * kShareForLargeClusters / cluster)) *
+                cluster;
+  const double waves = std::ceil(blocks / (usable * resident));
+  const double turns =
+      std::lerp(std::max(std::ceil(blocks / multiprocessors_), (waves - 1) * resident + 1),
+                std::ceil(blocks / usable), kCrowding);
+  const double at_once = std::min(resident, turns);
+
+  const double step_flops = 2 * (rows + (shape_.normed ? 64 : 0)) * tokens * kHopperStep;
+  const double stepping =
+      turns * steps * std::max(step_flops / kFlopsPerMicro, kLoadMicros / tiling.stages / at_once);
   const double bytes = 2.0 * n_ * k_;
-  double memory = bytes * (waves > 1 && bytes > 25e6 ? pieces : 1) / 3.1e6 +
-                  (bytes * pieces + blocks * steps * tokens * 128) / 1.03e7;
-  memory *= 1 + 0.145 * stages * rows * 128 * std::min(blocks, usable * resident) / 2.5e7;
-  const double ending = rows * tokens * 0.4e-4 +
-                        (tiling.splits > 1 ? rows * tokens * 2.06e-4 + 0.067 * tiling.splits : 0);
-  return std::hypot(busy, memory) + 0.343 * waves + turns * ending +
-         3 * std::min(turns, resident) * share + (turns > 1 ? 0.17 : 0);
+  const double loaded_rows = rows / tiling.token_peers + tokens / tiling.row_peers;
+  const double loading =
+      bytes * (waves > 1 && bytes > kL2Bytes ? weight_passes : 1) / kMemoryBytesPerMicro +
+      blocks * steps * loaded_rows * kHopperStep * 2 / kL2BytesPerMicro;
+  const double ending =
+      turns * rows * tokens * (kMicrosPerResult + kMicrosPerSentPart * (1 - 1.0 / tiling.splits));
+  const double hogging =
+      memory_share * (at_once * kMicrosForOneFullMultiprocessor +
+                      std::min(blocks, usable * resident) / multiprocessors_ * kMicrosForAllFull);
+  return std::pow(std::pow(stepping, kOverlap) + std::pow(loading, kOverlap), 1 / kOverlap) +
+         ending + hogging + cluster * kMicrosPerClusterBlock;
 }
 
 LinearTiling TilingChoice::best() const {
@@ -168,14 +214,19 @@ std::vector<LinearTiling> TilingChoice::all() const {
   return tilings;
 }
 
+// torch's product runs on without a pause from tile to tile, which counts in a large one. A small
+// one is mostly start and end, where only ours overlaps with its neighbours.
 int64_t tiled_row_limit(const TensorView& weight, bool normed) {
-  // A small product is mostly start and end, where torch's cannot overlap with its neighbours.
   constexpr int64_t kSmallElements = 8 << 20;
+
+  constexpr int64_t kVocabularyRows = 64 << 10;
   if (!gpu_facts(weight.device).has_wgmma) {
     return kFewRowsTokens;
   }
-  const bool is_small = weight.numel() <= kSmallElements;
-  return normed ? (is_small ? 128 : kHopperNormTokens) : is_small ? 256 : 160;
+  if (normed) {
+    return weight.numel() <= kSmallElements ? 128 : kHopperNormTokens;
+  }
+  return weight.shape[0] >= kVocabularyRows ? 96 : 256;
 }
 
 }  // namespace twinllm::kernels::cuda
