@@ -35,6 +35,8 @@ class Channel:
         self.timeout = timeout
         self._socket = connection
         self._unread = bytearray()
+        self._poll = select.poll()
+        self._poll.register(connection, select.POLLIN)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self.local_host: str = connection.getsockname()[0]
@@ -59,9 +61,7 @@ class Channel:
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether, within `timeout`, a message has begun or the connection has ended."""
-        poll = select.poll()
-        poll.register(self._socket, select.POLLIN)
-        return bool(self._unread or poll.poll(None if timeout is None else timeout * 1000))
+        return bool(self._unread or self._poll.poll(None if timeout is None else timeout * 1000))
 
     def interrupt(self) -> None:
         with suppress(OSError):

@@ -5,7 +5,6 @@ import socket
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 import torch
 from torch.utils.dlpack import from_dlpack
@@ -21,6 +20,8 @@ from twinllm.transfer.threads import TransferThread
 # A sender occupies one at a time, so a silent sender holds up nobody else's pulls.
 _NUM_THREADS = 4
 _IDLE_CHECK_SECONDS = 1.0
+# Waking a thread takes a good part of a copy within a GPU, so it stays awake this long instead.
+_QUICK_ANSWER_SECONDS = 0.001
 
 
 class _RefusedError(Exception):
@@ -75,6 +76,9 @@ class Receiver:
             if cause is not None:
                 cause = f"the KV blocks did not come from the engine at {pull.address}: {cause}"
             self._transceiver.finish_pull(pull.request_id, cause)
+            with self._lock:  # Only now, since the request need not wait for this.
+                if (peer := self._idle.get(pull.address)) is not None:
+                    peer.release()
 
     def _pull(self, pull: CachePull) -> None:
         with self._lock:
@@ -122,6 +126,7 @@ class _Peer:
         self._mapped_pool: torch.Tensor | None = None
         self._link: GlooLink | None = None
         self._is_interrupted = False
+        self._owes_release = False
         self.is_reusable = False
 
     def has_left(self) -> bool:
@@ -138,6 +143,7 @@ class _Peer:
 
     def pull(self, pull: CachePull) -> None:
         """However it ends, nothing writes to the destination afterwards."""
+        self.release()
         was_reusable, self.is_reusable = self.is_reusable, False
         sources, destinations = pull.source_blocks, pull.destination_blocks
         start = time.monotonic()
@@ -145,7 +151,7 @@ class _Peer:
             # The claim's round trip hides behind the copy. If it is granted, the blocks have been
             # held all along; if not, what was copied is never used.
             is_copied = self._copy_directly(sources, destinations)
-            end = start + self._claim(pull.ticket)
+            end = start + self._claim(pull.ticket, stays_awake=is_copied and self._pool.is_cuda)
             if destinations and not is_copied:
                 self._map_pool()
                 if not self._copy_directly(sources, destinations):
@@ -157,13 +163,23 @@ class _Peer:
             self._buffers.stream.synchronize()
         if time.monotonic() > end:
             raise TimeoutError("the pull outlasted its hold_time; raise that")
-        with suppress(OSError):  # The blocks are here, whatever has become of the sender.
-            self._channel.send(Message.RELEASE)
-            self.is_reusable = True
+        self._owes_release = self.is_reusable = True
 
-    def _claim(self, ticket: bytes) -> float:
+    def release(self) -> None:
+        """Lets the sender free the blocks of the last pull, if it has not been told yet."""
+        if self._owes_release:
+            self._owes_release = False
+            try:
+                self._channel.send(Message.RELEASE)
+            except OSError:  # The blocks are here, whatever has become of the sender.
+                self._channel.interrupt()
+
+    def _claim(self, ticket: bytes, *, stays_awake: bool) -> float:
         """Returns the seconds for which the blocks stay."""
         self._channel.send(Message.CLAIM, ticket)
+        awake_until = time.monotonic() + _QUICK_ANSWER_SECONDS
+        while stays_awake and not self._channel.wait(0) and time.monotonic() < awake_until:
+            pass
         kind, body = self._channel.receive(Message.GRANTED, Message.REFUSED)
         if kind is Message.REFUSED:
             raise _RefusedError(body.decode(errors="replace"))

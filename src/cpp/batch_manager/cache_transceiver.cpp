@@ -4,6 +4,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "base/spin.h"
 
 namespace twinllm {
 namespace {
@@ -11,6 +12,8 @@ namespace {
 constexpr const char* kClosed = "the cache transceiver is closed";
 constexpr size_t kSecretWords = 4;
 constexpr std::chrono::hours kMaxHoldTime{24};
+/// An idle executor admits a request well within this time.
+constexpr std::chrono::microseconds kAdmissionTime{500};
 
 /// Takes the same time wherever they differ, so that a secret cannot be guessed piece by piece.
 bool same_bytes(const std::string& left, const std::string& right) {
@@ -88,6 +91,14 @@ bool CacheTransceiver::cancel_hold(uint64_t request_id) {
   return cancel_unclaimed(holds_.find(request_id));
 }
 
+void CacheTransceiver::expect_pull() {
+  {
+    const std::scoped_lock locked(mutex_);
+    expects_pull_ = true;
+  }
+  pull_waits_.notify_one();
+}
+
 void CacheTransceiver::add_pull(CachePull order, Fence fence) {
   Pull pull{std::move(order), std::move(fence), Clock::now()};
   {
@@ -100,6 +111,7 @@ void CacheTransceiver::add_pull(CachePull order, Fence fence) {
     senders_[pull.order.address].waiting.push_back(id);
     pulls_.emplace(id, std::move(pull));
   }
+  ++num_added_pulls_;
   pull_waits_.notify_one();
 }
 
@@ -180,11 +192,22 @@ bool CacheTransceiver::cancel(const TicketBytes& bytes) {
 std::vector<CachePull> CacheTransceiver::next_pulls(std::chrono::nanoseconds timeout) {
   auto locked = lock();
   auto sender = senders_.end();
-  pull_waits_.wait_for(locked, timeout, [&] {
+  const auto is_ready = [&] {
     sender =
         std::ranges::find_if(senders_, [](auto& entry) { return entry.second.num_taken == 0; });
     return closed_ || sender != senders_.end();
-  });
+  };
+  const Clock::time_point deadline = Clock::now() + timeout;
+  while (pull_waits_.wait_until(locked, deadline, [&] { return is_ready() || expects_pull_; })) {
+    expects_pull_ = false;
+    if (is_ready() || Clock::now() >= deadline) {
+      break;
+    }
+    const int64_t num_seen = num_added_pulls_;
+    locked.unlock();
+    spin_until(Clock::now() + kAdmissionTime, [&] { return num_added_pulls_ != num_seen; });
+    locked.lock();
+  }
   require_open();
   if (sender == senders_.end()) {
     return {};

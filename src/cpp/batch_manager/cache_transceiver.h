@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -68,6 +69,8 @@ class CacheTransceiver {
   TicketBytes issue_ticket(const LlmRequest& request);
   /// Ends a hold, unless a receiver may be reading it. False if nothing was ended.
   bool cancel_hold(uint64_t request_id);
+  /// Wakes a caller of `next_pulls` while a request with a ticket is being admitted.
+  void expect_pull();
   void add_pull(CachePull order, Fence fence);
   /// Ends a pull that no transport has taken yet, and has its ticket handed back.
   void cancel_pull(uint64_t request_id);
@@ -145,6 +148,8 @@ class CacheTransceiver {
   std::condition_variable transfer_ended_;
   std::function<void()> wake_;
   bool closed_ = false;
+  bool expects_pull_ = false;
+  std::atomic<int64_t> num_added_pulls_ = 0;
   Holds holds_;
   std::set<std::pair<Clock::time_point, uint64_t>> expiries_;
   std::map<uint64_t, Pull> pulls_;

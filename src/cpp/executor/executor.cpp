@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <utility>
 
@@ -17,6 +18,7 @@ struct Executor::State {
         std::shared_ptr<CacheTransceiver> given_transceiver)
       : vocab_size(model.vocab_size),
         rank(config.world_config.rank),
+        is_on_gpu(kv_pool.view.device.is_cuda()),
         cache(std::make_shared<KVCacheManager>(cache_shape(model, config, kv_pool.view),
                                                config.kv_cache_config)),
         transceiver(std::move(given_transceiver)),
@@ -62,6 +64,7 @@ struct Executor::State {
 
   int32_t vocab_size;
   int32_t rank;
+  bool is_on_gpu;
   /// Outside the loop, only its thread-safe methods are called.
   std::shared_ptr<KVCacheManager> cache;
   /// May be null.
@@ -101,6 +104,10 @@ std::vector<uint64_t> Executor::enqueue_requests(std::span<const Request* const>
   State& self = state();
   self.require_scheduling_rank();
   self.channels.outbox.require_running();
+  const auto has_ticket = [](const Request* one) { return one->context_phase_params.has_value(); };
+  if (self.transceiver && self.is_on_gpu && std::ranges::any_of(requests, has_ticket)) {
+    self.transceiver->expect_pull();
+  }
   std::vector<uint64_t> ids;
   std::vector<std::unique_ptr<Job>> jobs;
   for (const Request* request : requests) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <iterator>
@@ -48,8 +49,11 @@ class Inbox {
 
   Orders take() {
     const std::scoped_lock lock(mutex_);
+    has_changed_ = false;
     return std::exchange(orders_, {.jobs = {}, .cancellations = {}, .stop = orders_.stop});
   }
+  /// Since the last `take`. It takes no lock.
+  [[nodiscard]] bool has_changed() const { return has_changed_; }
   /// False if there is still no order at `deadline`.
   bool wait_until(Clock::time_point deadline) {
     std::unique_lock lock(mutex_);
@@ -66,12 +70,14 @@ class Inbox {
       const std::scoped_lock lock(mutex_);
       apply();
     }
+    has_changed_ = true;
     changed_.notify_one();
   }
 
   std::mutex mutex_;
   std::condition_variable changed_;
   Orders orders_;
+  std::atomic<bool> has_changed_ = false;
 };
 
 }  // namespace twinllm

@@ -4,9 +4,16 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/spin.h"
 #include "executor/step_limits.h"
 
 namespace twinllm {
+namespace {
+
+/// A pull within one GPU ends in about this time, so an idle loop stays awake for it.
+constexpr std::chrono::milliseconds kQuickPull{2};
+
+}  // namespace
 
 StepLoop::StepLoop(const ModelConfig& model, const ExecutorConfig& config,
                    const SharedTensor& kv_pool, const std::shared_ptr<KVCacheManager>& cache,
@@ -53,6 +60,8 @@ LoopExit StepLoop::run(Clock::time_point idle_deadline, Clock::time_point slice_
 
 bool StepLoop::wait_for_work(Clock::time_point deadline) {
   const Clock::time_point due = jobs_.next_deadline();
+  spin_until(std::min({deadline, due, pulls_started_at_ + kQuickPull}),
+             [&] { return channels_.inbox.has_changed(); });
   return channels_.inbox.wait_until(std::min(deadline, due)) || due <= deadline;
 }
 
@@ -131,6 +140,9 @@ std::shared_ptr<Step> StepLoop::replay(const StepDescription& description) {
 std::shared_ptr<ScheduledBatch> StepLoop::schedule() {
   num_paused_ += static_cast<int32_t>(capacity_->schedule().size());
   if (jobs_.start_pulls(pool_)) {
+    if (pool_.stream().device().is_cuda()) {
+      pulls_started_at_ = Clock::now();
+    }
     publish_occupancy();
   }
   const auto scores_prompt = [](const RequestPtr& request) {

@@ -107,6 +107,7 @@ class StepLoop {
   std::vector<int32_t> tokens_;
   int32_t num_paused_ = 0;
   Clock::time_point committed_at_;
+  Clock::time_point pulls_started_at_;
   IterationStats stats_;
 };
 
