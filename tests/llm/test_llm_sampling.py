@@ -171,6 +171,19 @@ def test_a_logits_processor_may_see_the_prompt_and_touches_only_its_request(llm,
     assert tokens_of(outputs) == [reference(PROMPT, greedy(6)).outputs[0].token_ids, PROMPT]
 
 
+def test_a_logits_processor_gets_each_samples_output_in_a_list_of_its_own(llm):
+    shown = []
+
+    def keep_and_clear(output_ids, logits):
+        shown.append(tuple(output_ids))
+        output_ids.clear()
+        return logits
+
+    params = SamplingParams(n=2, max_tokens=5, ignore_eos=True, logits_processors=[keep_and_clear])
+    said = tokens_of(llm.generate(PROMPT, params))
+    assert sorted(shown) == sorted(tuple(ids[:length]) for ids in said for length in range(5))
+
+
 @pytest.mark.parametrize(
     ("processor", "error"),
     [(lambda ids, logits: 1 / 0, ZeroDivisionError), (lambda ids, logits: None, ValueError)],

@@ -12,6 +12,7 @@ from twinllm.tables import read_table
 
 BLOCK_TOKENS = 512  # What one of Mooncake's `hash_ids` stands for.
 MAX_TOKENS = 2**24
+MAX_LINE_CHARACTERS = 2**24
 
 # Azure's names, then BurstGPT's, without spaces or underscores.
 _TIME = ("timestamp",)
@@ -52,7 +53,12 @@ def read_calls(path: Path) -> list[Call]:
 def read_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """The number and the object of each line of a JSON Lines trace."""
     with path.open(encoding="utf-8-sig") as lines:
-        for number, line in enumerate(lines, start=1):
+        bounded = iter(lambda: lines.readline(MAX_LINE_CHARACTERS + 1), "")
+        for number, line in enumerate(bounded, start=1):
+            if len(line.removesuffix("\n")) > MAX_LINE_CHARACTERS:
+                raise ValueError(
+                    f"line {number} is past the limit of {MAX_LINE_CHARACTERS} characters"
+                )
             if not line.strip():
                 continue
             try:

@@ -920,6 +920,9 @@ class LogitsRow:
     def __setstate__(self, state: tuple[typing.Any, ...]) -> None:
         """Checks and restores a pickle."""
 
+    def output_since(self, start: int) -> list[int]:
+        """`output_token_ids[start:]`, at the cost of those tokens alone."""
+
     @property
     def output_token_ids(self) -> list[int]:
         """The sample's output so far."""

@@ -22,7 +22,7 @@ def process_logits(logits: torch.Tensor, rows: Sequence[LogitsRow], router: Rout
             rows_of_bans[ban].append(row)
         try:
             if state.prepared.processors:
-                _process_row(logits[row.row], row.output_token_ids, state)
+                _process_row(logits[row.row], _output_ids(row, state), state)
         except Exception as error:  # The request's reader raises it.
             router.fail_request(row.request_id, error)
         except (SystemExit, KeyboardInterrupt) as error:
@@ -31,6 +31,13 @@ def process_logits(logits: torch.Tensor, rows: Sequence[LogitsRow], router: Rout
             )
     for ban, its_rows in rows_of_bans.items():
         ban.apply(logits, its_rows)
+
+
+def _output_ids(row: LogitsRow, state: RequestState) -> list[int]:
+    """A list of the processors' own. Copying a long one is far quicker than making it."""
+    shown = state.shown_ids.setdefault(row.sample, [])
+    shown += row.output_since(len(shown))
+    return shown.copy()
 
 
 def _process_row(row: torch.Tensor, output_ids: list[int], state: RequestState) -> None:

@@ -195,7 +195,7 @@ class naming_prompt:
 
 
 def _as_list(prompts: Prompts) -> list[Any]:
-    if isinstance(prompts, str | bytes | Mapping):
+    if isinstance(prompts, str | bytes | Mapping) or (isinstance(prompts, range) and prompts):
         return [prompts]
     if not isinstance(prompts, Iterable):
         raise TypeError(f"prompts must be one prompt or a list of them, not {prompts!r:.80}")

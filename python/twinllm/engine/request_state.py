@@ -26,7 +26,7 @@ _FINISH_REASONS = {
 
 @dataclass(kw_only=True, slots=True)
 class RequestState:
-    """Once the request is queued, only the router's thread changes this."""
+    """Once the request is queued, only the router's thread changes this, `shown_ids` aside."""
 
     request: Request
     params: SamplingParams
@@ -37,6 +37,8 @@ class RequestState:
     tokenizer: Tokenizer | None  # None when no text is wanted.
     is_streamed: bool
 
+    # The engine's thread keeps here each sample's output, as its logits processors last saw it.
+    shown_ids: dict[int, list[int]] = field(default_factory=dict)
     _detokenizers: dict[int, Detokenizer] = field(default_factory=dict)
     _logprob_sums: dict[int, float] = field(default_factory=dict)
     _ended: set[int] = field(default_factory=set)

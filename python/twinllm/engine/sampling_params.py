@@ -22,6 +22,7 @@ LogitsProcessor = Callable[..., "torch.Tensor"]
 MODEL_DEFAULTED = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 MAX_STOP_STRINGS = 256
 MAX_STOP_LENGTH = 4096
+MAX_STOP_IDS = 4096  # The core's, so that a longer list is refused before it is converted.
 _LISTS = ("stop", "stop_token_ids", "allowed_token_ids", "bad_words", "logits_processors")
 _SWITCHES = ("ignore_eos", "detokenize", "skip_special_tokens", "include_stop_str_in_output")
 # Priorities this far from 0 map halfway to the ends of the core's range.
@@ -134,7 +135,8 @@ class SamplingParams:
             raise ValueError(
                 f"min_tokens is {self.min_tokens}, above max_tokens of {self.max_tokens}"
             )
-        if self.min_tokens and (allowed := self.allowed_token_ids) and set(allowed) <= {*stop_ids}:
+        allowed = self.allowed_token_ids
+        if self.min_tokens and allowed and all(map(set(stop_ids).__contains__, allowed)):
             raise ValueError("every one of allowed_token_ids ends the output before min_tokens")
         return request
 
@@ -166,6 +168,8 @@ class SamplingParams:
             raise TypeError(f"priority must be a number, not {self.priority!r:.80}")
         if not abs(self.priority) <= 2**64:
             raise ValueError("priority must be from -2**64 to 2**64")
+        if (count := len(self.stop_token_ids or ())) > MAX_STOP_IDS:
+            raise ValueError(f"stop_token_ids has {count} ids; the limit is {MAX_STOP_IDS}")
         stops = self.stop_strings
         if len(stops) > MAX_STOP_STRINGS:
             raise ValueError(f"stop has {len(stops)} strings; the limit is {MAX_STOP_STRINGS}")

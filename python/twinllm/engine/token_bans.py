@@ -15,15 +15,14 @@ MAX_BAD_WORDS = 4096
 
 class AllowedTokens:
     def __init__(self, ids: Sequence[int], vocab_size: int) -> None:
-        allowed = [operator.index(token) for token in ids]
-        if not allowed:
+        if not ids:
             raise ValueError("allowed_token_ids is empty; None allows every token")
-        for token in allowed:
+        for token in map(operator.index, ids):
             if not 0 <= token < vocab_size:
                 raise ValueError(
                     f"allowed_token_ids holds {token}, but ids are from 0 to {vocab_size - 1}"
                 )
-        self._ids = torch.tensor(sorted(set(allowed)))
+        self._ids = torch.tensor(sorted(set(map(operator.index, ids))))
 
     def apply(self, logits: torch.Tensor, rows: Sequence[LogitsRow]) -> None:
         self._ids = ids = self._ids.to(logits.device)
@@ -54,6 +53,7 @@ class BadWords:
                 self._last_tokens[tuple(ids[:-1])].append(ids[-1])
         self._whole_words = torch.tensor(self._last_tokens.pop((), []), dtype=torch.int64)
         self._lengths = {len(start) for start in self._last_tokens}
+        self._longest = max(self._lengths, default=0)
 
     def apply(self, logits: torch.Tensor, rows: Sequence[LogitsRow]) -> None:
         if len(self._whole_words):
@@ -66,7 +66,7 @@ class BadWords:
             logits[torch.tensor(banned, device=logits.device).unbind(1)] = -math.inf
 
     def _completing(self, row: LogitsRow) -> list[int]:
-        output_ids = row.output_token_ids
+        output_ids = row.output_since(-self._longest)
         ends = (tuple(output_ids[-length:]) for length in self._lengths)
         return [token for end in ends for token in self._last_tokens.get(end, ())]
 

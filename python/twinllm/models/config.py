@@ -44,6 +44,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 MODEL_TYPES = tuple(_DEFAULTS)
 # The limits of `kernels.experts`, so that a model past them is refused before it is fetched.
 _MAX_EXPERTS, _MAX_TOP_K = 256, 32
+MAX_HEAD_SIZE = 512  # That of the attention kernels.
 _SILU = ("silu", "swish")
 
 
@@ -116,6 +117,11 @@ class DecoderConfig:
         norm_eps = config.get("rms_norm_eps", 1e-6)
         if not isinstance(norm_eps, int | float) or not 0 <= norm_eps < math.inf:
             raise ValueError(f"rms_norm_eps must be a number from 0, not {norm_eps!r}")
+        head_size = _size(config, "head_dim", hidden_size // num_heads)
+        if head_size > MAX_HEAD_SIZE or head_size % 2:
+            raise UnsupportedModelError(
+                f"head_dim {head_size} must be even and at most {MAX_HEAD_SIZE}"
+            )
         is_qwen3 = kind in ("qwen3", "qwen3_moe")
         attention_bias = (kind == "llama" or is_qwen3) and bool(config.get("attention_bias"))
         return cls(
@@ -124,7 +130,7 @@ class DecoderConfig:
             intermediate_size=_size(config, "intermediate_size"),
             num_heads=num_heads,
             num_kv_heads=_size(config, "num_key_value_heads", num_heads),
-            head_size=_size(config, "head_dim", hidden_size // num_heads),
+            head_size=head_size,
             windows=_windows(config),
             norm_eps=norm_eps,
             rope=Rope(config),

@@ -1,5 +1,7 @@
 #include "executor/step.h"
 
+#include <algorithm>
+
 #include "bindings_common/api.h"
 
 namespace twinllm::bindings {
@@ -16,6 +18,12 @@ SharedTensor description(const Step& self) {
   return {TensorView::contiguous(words->data(), DataType::kInt32, {}, {std::ssize(*words)}), words};
 }
 
+std::vector<int32_t> output_since(const LogitsRow& self, int32_t start) {
+  const std::vector<int32_t>& ids = self.output_token_ids;
+  const auto size = static_cast<int32_t>(ids.size());
+  return {ids.begin() + std::clamp(start < 0 ? size + start : start, 0, size), ids.end()};
+}
+
 void bind(Module& m) {
   ValueClass<StepBucket>(m, "StepBucket", "The size of a step, padding included.")
       .field("num_tokens", &StepBucket::num_tokens, "The length of `input_ids`.")
@@ -28,7 +36,9 @@ void bind(Module& m) {
       .field("row", &LogitsRow::row, "Its index in the step's logits.")
       .field("request_id", &LogitsRow::request_id, "The request.")
       .field("sample", &LogitsRow::sample, "Which of the request's samples, from 0.")
-      .field("output_token_ids", &LogitsRow::output_token_ids, "The sample's output so far.");
+      .field("output_token_ids", &LogitsRow::output_token_ids, "The sample's output so far.")
+      .method("output_since", output_since,
+              "`output_token_ids[start:]`, at the cost of those tokens alone.", {"start"});
 
   HandleClass<Step>(m, "Step", "The inputs of one forward pass. They are valid until finish_step.")
       .property("bucket", &Step::bucket, "The step's size.")

@@ -1,8 +1,7 @@
 #include "bindings_common/machinery/function.h"
 
-#include <cxxabi.h>
-
 #include <cmath>
+#include <exception>
 #include <stdexcept>
 
 #include "base/error.h"
@@ -64,9 +63,10 @@ PyObject* Function::operator()(PyObject* const* arguments) const noexcept {
     return result.release();
   } catch (const ConversionError& error) {
     set_error(error.exception_type, concat(label, ": ", call.subject, error.problem));
-  } catch (const abi::__forced_unwind&) {
-    park_thread();
   } catch (...) {
+    if (!std::current_exception()) {  // No C++ exception: the thread is being ended.
+      park_thread();
+    }
     translate_exception();
   }
   return nullptr;

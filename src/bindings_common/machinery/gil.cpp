@@ -1,6 +1,5 @@
 #include "bindings_common/machinery/gil.h"
 
-#include <cxxabi.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,7 +9,7 @@ namespace twinllm::bindings {
 GilRelease::~GilRelease() {
   try {
     PyEval_RestoreThread(state_);
-  } catch (const abi::__forced_unwind&) {
+  } catch (...) {  // A C function unwinds only when its thread is being ended.
     park_thread();
   }
 }

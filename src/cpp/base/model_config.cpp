@@ -1,6 +1,7 @@
 #include "base/model_config.h"
 
 #include "base/error.h"
+#include "base/sampling_plan.h"
 
 namespace twinllm {
 namespace {
@@ -16,7 +17,7 @@ void require_size(const char* name, int32_t value, int32_t limit) {
 }  // namespace
 
 void ModelConfig::validate() const {
-  require_size("vocab_size", vocab_size, kMaxLength);
+  require_size("vocab_size", vocab_size, kMaxVocabSize);
   require_size("num_layers", num_layers, kMaxCount);
   require_size("num_heads", num_heads, kMaxCount);
   require_size("num_kv_heads", num_kv_heads, kMaxCount);

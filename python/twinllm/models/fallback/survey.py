@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
+from twinllm.models.config import MAX_HEAD_SIZE
 from twinllm.models.fallback import hooks
 
 _TOKENS = 3
-_MAX_HEAD_SIZE = 512
 # Keywords that transformers' eager attention makes no use of outside training.
 _INERT_OPTIONS = frozenset(
     {
@@ -94,8 +94,8 @@ def survey(network: Any, max_positions: int, head_sizes: Sequence[int] = ()) -> 
         counts = sorted({(call.num_heads, call.num_kv_heads) for call in calls})
         raise ValueError(f"its layers differ in their numbers of heads and KV heads: {counts}")
     size = max(max(call.key_size, call.value_size) for call in calls)
-    if size > _MAX_HEAD_SIZE:
-        raise ValueError(f"its head size is {size}, and the limit is {_MAX_HEAD_SIZE}")
+    if size > MAX_HEAD_SIZE:
+        raise ValueError(f"its head size is {size}, and the limit is {MAX_HEAD_SIZE}")
     embedded_ids, hidden_size = network.get_input_embeddings().weight.shape
     return Survey(
         calls=tuple(calls),
