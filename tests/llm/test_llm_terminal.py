@@ -125,6 +125,15 @@ def test_settings_and_roles_as_tables_export_them(read):
     assert json.dumps(line.sampling) == '{"max_tokens": 12, "top_p": 0.5, "ignore_eos": false}'
 
 
+def test_a_setting_from_a_request_is_followed_or_refused(read):
+    settings = '"max_completion_tokens": 3, "logit_bias": {"5": 1}, "logprobs": false'
+    (line,) = read('{"messages": [{"role": "developer", "content": "a"}], ' + settings + "}")
+    assert (line.sampling, line.extra) == ({"max_tokens": 3, "logit_bias": {5: 1}}, {})
+    assert line.messages[0]["role"] == "system"
+    for setting, word in [('"logprobs": 0', "logprobs"), ('"id": 1e999', "1e999")]:
+        assert word in read('{"prompt": "a", ' + setting + "}")[0].error
+
+
 def test_what_cannot_be_read_is_named(read, monkeypatch):
     assert [line.error and "UTF-8" in line.error for line in read(b"caf\xe9\nb")] == [True, None]
     assert all("UTF-8" in line.error for line in read("a\nb\n".encode("utf-16")))

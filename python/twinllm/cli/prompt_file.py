@@ -1,6 +1,7 @@
 """Reads a file of prompts: one on each line, as plain text or as JSON."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -18,8 +19,13 @@ MAX_LINE_CHARACTERS = 2**24
 _PROMPT_KEYS = ("prompt", "prompt_token_ids", "messages")
 _SAMPLING_TYPES = {name: kind for name, (kind, _) in FLAGS.items()}
 _SAMPLING_TYPES |= {"seed": int, "stop": str | list[str], "stop_token_ids": list[int]}
-_ROLES = ("system", "user", "assistant", "tool")
-_KEYS = {key.replace("_", ""): key for key in (*_PROMPT_KEYS, *_SAMPLING_TYPES)}
+_SAMPLING_TYPES |= {"logit_bias": dict[int, float], "skip_special_tokens": bool}
+_SAMPLING_TYPES |= {"include_stop_str_in_output": bool}
+# Copying one of these to the result would pass for having done it.
+_UNSUPPORTED = ("logprobs", "top_logprobs", "prompt_logprobs", "response_format", "tools")
+_ROLES = {role: role for role in ("system", "user", "assistant", "tool")} | {"developer": "system"}
+_KEYS = {key.replace("_", ""): key for key in (*_PROMPT_KEYS, *_SAMPLING_TYPES, *_UNSUPPORTED)}
+_KEYS |= {"maxcompletiontokens": "max_tokens", "maxnewtokens": "max_tokens"}
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _JSON_OBJECT = re.compile(r'\s*\{\s*"[^"]*"\s*:')
 # The first line of JSON that is one document, and not a value on each line.
@@ -96,7 +102,8 @@ def _parse(number: int, line: str | None, kind: PromptFormat) -> PromptLine:
     if kind is PromptFormat.TEXT:
         return PromptLine(number, prompt=line)
     try:
-        value = json.loads(line.removesuffix(","), parse_constant=_refuse_constant)
+        text = line.removesuffix(",")
+        value = json.loads(text, parse_constant=_refuse_constant, parse_float=_finite)
     except RecursionError:
         raise ValueError("its JSON is nested too deeply") from None
     except json.JSONDecodeError as error:
@@ -108,6 +115,13 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"it is not valid JSON, which has no {name}; write null")
 
 
+def _finite(text: str) -> float:
+    """A result that held infinity would not be JSON."""
+    if math.isinf(number := float(text)):
+        raise ValueError(f"the number {text:.40} is too large; write it as a string")
+    return number
+
+
 def _from_object(number: int, given: dict[str, Any]) -> PromptLine:
     known: dict[str, Any] = {}
     extra: dict[str, Any] = {}
@@ -117,6 +131,9 @@ def _from_object(number: int, given: dict[str, Any]) -> PromptLine:
             for near in get_close_matches(plain[:40], _KEYS, 1, cutoff=0.9):
                 raise ValueError(f"the key {name!r} is not known; did you mean {_KEYS[near]}?")
             extra[name] = value
+        elif key in _UNSUPPORTED:
+            if value is not False and value not in (None, []):
+                raise ValueError(f"{key} is not supported in a file of prompts")
         elif value is not None and known.setdefault(key, value) is not value:
             raise ValueError(f"it gives {key} twice")
     prompts = {key: known.pop(key) for key in _PROMPT_KEYS if key in known}
@@ -153,5 +170,5 @@ def _with_known_role(message: object) -> dict[str, Any]:
     if isinstance(message, dict):
         plain = {column_name(name): value for name, value in message.items()}
         if (role := column_name(str(plain.get("role")))) in _ROLES:
-            return plain | {"role": role}
+            return plain | {"role": _ROLES[role]}
     raise ValueError(f"each message needs one of the roles {', '.join(_ROLES)}")
