@@ -81,7 +81,7 @@ def test_vllms_spellings_of_flags(monkeypatch):
         "enable_prefix_caching": False,
         "tokenizer": "--a_b",
     }
-    for command in ("serve --port 0 --served-model-name a b", "chat", "generate --stop x text"):
+    for command in ("serve --port 0 --served-model-name a b", "chat", "generate --stop x __seed"):
         result = run(*command.split(), *flags.split(), "--model", "my_model")
         assert json.loads(result.stderr.removeprefix("error: ")) == ["my_model", options]
 

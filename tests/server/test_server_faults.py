@@ -119,6 +119,16 @@ def test_an_offer_of_http_2_is_declined_and_long_headers_are_refused(server):
         assert endless.recv(12) == b"HTTP/1.1 431"
 
 
+def test_a_head_that_ends_in_the_bodys_packet(server):
+    body = json.dumps(SHORT).encode().ljust(100_000)
+    head = f"POST {COMPLETIONS} HTTP/1.1\r\nContent-Type: application/json\r\n"
+    with socket.create_connection(("127.0.0.1", server.port), 60) as connection:
+        connection.sendall(f"{head}Content-Length: {len(body)}\r\n".encode())
+        assert server.call("/health").status == 200  # The server has read the first part by now.
+        connection.sendall(b"\r\n" + body)
+        assert connection.recv(12) == b"HTTP/1.1 200"
+
+
 def test_a_text_in_the_settings_is_one_key_and_not_its_letters(llm):
     with serving(llm, api_keys="secret") as server:
         for key, status in [("s", 401), ("secret", 200)]:

@@ -43,7 +43,7 @@ class VllmFlagsCommand(TyperCommand):
             flag = _SHORT.get(name, name.replace("_", "-"))
             if word == "--":
                 plain += [word, *words]
-            elif not flag.startswith("--"):
+            elif not (word.startswith("--") or name in _SHORT):
                 plain.append(word)
             elif flag not in options:
                 if not _is_fixed(flag, iter([value]) if has_value else words):

@@ -19,15 +19,19 @@ class Connection(HttpToolsProtocol):
     """
 
     _head_bytes: int | None = 0  # None while a body arrives.
+    _last_bytes = b""  # Of a head so far, whose end may be split between two reads.
 
     def data_received(self, data: bytes) -> None:
         if self._head_bytes is not None:
-            head, end, rest = data.partition(_END_OF_HEAD)
+            seen = self._last_bytes + data
+            rest = seen.partition(_END_OF_HEAD)[2]
+            head = data[: len(data) - len(rest)]
             self._head_bytes += len(head)
+            self._last_bytes = seen[1 - len(_END_OF_HEAD) :]
             if self._head_bytes > MAX_HEAD_BYTES:
                 self._refuse_head()
                 return
-            data = _UPGRADE.sub(b"", head + end) + rest
+            data = _UPGRADE.sub(b"", head) + rest
         super().data_received(data)
 
     def on_headers_complete(self) -> None:
@@ -35,7 +39,7 @@ class Connection(HttpToolsProtocol):
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
-        self._head_bytes = 0
+        self._head_bytes, self._last_bytes = 0, b""
         super().on_message_complete()
 
     def _refuse_head(self) -> None:
