@@ -41,8 +41,8 @@ PYTHON_LAYERS = {
 #: The layer of each name that the package itself exports lazily.
 EXPORTS = {"LLM": "llm", "SamplingParams": "engine"}
 DISTRIBUTIONS = {"sklearn": "scikit_learn", "pydantic_core": "pydantic"}
-#: Optional for uvicorn and for transformers, but the server and chat templates need them.
-IMPORTED_FOR_US = {"httptools", "jinja2"}
+#: Optional for uvicorn, but the server needs it.
+IMPORTED_FOR_US = {"httptools"}
 
 
 def allowed(layers, name):

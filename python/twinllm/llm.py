@@ -224,6 +224,11 @@ class LLM:
         return self.config.model.max_seq_len
 
     @property
+    def max_new_tokens(self) -> int | None:
+        """That of the model's generation config, if it has one."""
+        return self._builder.max_new_tokens
+
+    @property
     def num_unfinished_requests(self) -> int:
         return len(self._engine.router)
 

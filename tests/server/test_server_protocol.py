@@ -238,7 +238,7 @@ def test_many_streams_at_once_equal_the_engine(server, llm):
 
 def test_a_models_own_defaults_and_a_given_template(tmp_path, device):
     folder = write_model(tmp_path, sentencepiece_tokenizer())
-    (folder / "generation_config.json").write_text('{"max_new_tokens": 5, "do_sample": false}')
+    (folder / "generation_config.json").write_text('{"max_new_tokens": 16, "do_sample": false}')
     template = "{{ messages[0].content }} {{ word }}{{ end }}"
     defaults = {"word": "unused", "end": " one"}
     with (
@@ -250,7 +250,7 @@ def test_a_models_own_defaults_and_a_given_template(tmp_path, device):
         (choice,) = reply["choices"]
         ids = llm.encode("hello 聪 one", add_special_tokens=False)
         assert reply["prompt_token_ids"] == ids
-        assert choice["token_ids"] == llm.generate(ids, greedy(5))[0].outputs[0].token_ids
+        assert choice["token_ids"] == llm.generate(ids, greedy(16))[0].outputs[0].token_ids
         assert b"".join(map(llm.token_bytes, ids)).decode() == " hello 聪 one"
 
 

@@ -31,9 +31,10 @@ class ModelDefaults:
             honoured = {}  # Such configs spell out transformers' own defaults, which mean nothing.
         honoured = _overridden(honoured, config.args.json_object("override_generation_config"))
         self.sampling = _sampling_defaults(honoured)
+        self.max_new_tokens: int | None = honoured.get("max_new_tokens") or None
         try:
             self.params = SamplingParams(
-                max_tokens=honoured.get("max_new_tokens") or SamplingParams.max_tokens,
+                max_tokens=self.max_new_tokens or SamplingParams.max_tokens,
                 **self.sampling,
             )
         except (TypeError, ValueError) as error:

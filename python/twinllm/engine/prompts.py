@@ -55,6 +55,10 @@ class RequestBuilder:
         return self._defaults.params.clone()
 
     @property
+    def max_new_tokens(self) -> int | None:
+        return self._defaults.max_new_tokens
+
+    @property
     def tokenizer(self) -> Tokenizer:
         if self._tokenizer is None:
             raise ValueError("text needs a tokenizer, but skip_tokenizer_init is set")

@@ -13,7 +13,6 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from twinllm.engine.prompts import naming_prompt
-from twinllm.engine.sampling_params import SamplingParams
 from twinllm.llm import LLM
 from twinllm.server.errors import ApiError
 from twinllm.server.metrics import Metrics
@@ -49,9 +48,7 @@ class Intake:
         self._metrics = metrics
         self._num_tokenizing = 0
         overrides = llm.config.args.json_object("override_generation_config")
-        most = overrides.get("max_new_tokens") or None
-        default = llm.get_default_sampling_params().max_tokens
-        self._limits = OutputLimits(most if default == SamplingParams.max_tokens else default, most)
+        self._limits = OutputLimits(llm.max_new_tokens, overrides.get("max_new_tokens") or None)
         # Large bodies take turns on threads of their own, so short prompts never wait behind them.
         self._small_lane = ThreadPoolExecutor(2, "twinllm-intake")
         self._large_lane = ThreadPoolExecutor(2, "twinllm-intake-large")
