@@ -130,7 +130,7 @@ class BlockAttention {
   [[gnu::always_inline]] void fetch(int64_t count) {
     const T* const* stop = unfetched_ + min<int64_t>(count, unfetched_end_ - unfetched_);
     for (const T* const* head = unfetched_; head != stop; ++head) {
-      for (int64_t i = 0; i < block_.head_size; i += kCacheLine / sizeof(T)) {
+      for (int64_t i = 0; i < block_.head_size; i += kLineElements<T>) {
         __builtin_prefetch(*head + i);
       }
     }

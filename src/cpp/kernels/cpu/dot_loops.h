@@ -86,10 +86,34 @@ void pack_row(void* packed, int64_t row, const void* x, int64_t k) {
   }
 }
 
+template <typename T>
+inline constexpr int64_t kLineElements = kCacheLine / sizeof(T);
+
+/// Rows that a tile asks for while it works. They are taken to be as long as its own.
+template <typename T>
+struct RowsAhead {
+  const T* const* row;
+  int64_t count;
+  int64_t offset = 0;
+
+  /// Asks for `count` lines. It goes through one row after the other, since memory is slower when
+  /// asked for a line of each.
+  [[gnu::always_inline]] void fetch(int64_t length) {
+    for (int64_t line = 0; line < count; ++line) {
+      __builtin_prefetch(*row + offset);
+      offset += kLineElements<T>;
+      const bool wraps = offset >= length;
+      row += static_cast<int>(wraps);
+      offset = wraps ? 0 : offset;
+    }
+  }
+};
+
 /// `sums[r * stride + c] += dot(packed row r, columns[c])` over `depth` elements.
 template <typename T, int kRows>
 [[gnu::always_inline]] inline void dot_tile(const Operand<T>* packed, const T* const* columns,
-                                            int64_t depth, float* sums, int64_t stride) {
+                                            int64_t depth, float* sums, int64_t stride,
+                                            RowsAhead<T> ahead) {
   constexpr int64_t kStep = Dot<T>::kStep;
   Floats tile[kRows][kTileColumns] = {};
   const auto multiply = [&](const Operand<T>* rows, const auto& column_operand) {
@@ -111,7 +135,16 @@ template <typename T, int kRows>
     }
     multiply(packed + whole / kStep * kTileRows, [&](int c) { return last[c]; });
   }
-  for (int64_t i = 0; i < whole; i += kStep, packed += kTileRows) {
+  int64_t i = 0;
+  if (ahead.count > 0) {
+    for (; i + kLineElements<T> <= whole; i += kLineElements<T>) {
+      ahead.fetch(depth);
+      for (int64_t j = i; j < i + kLineElements<T>; j += kStep, packed += kTileRows) {
+        multiply(packed, [&](int c) { return Dot<T>::operand(columns[c] + j); });
+      }
+    }
+  }
+  for (; i < whole; i += kStep, packed += kTileRows) {
     multiply(packed, [&](int c) { return Dot<T>::operand(columns[c] + i); });
   }
 #pragma GCC unroll 6
@@ -121,43 +154,27 @@ template <typename T, int kRows>
   }
 }
 
-/// Asks for rows that are needed next, a few lines at a time, so that memory works during the
-/// arithmetic.
+/// Deals out rows that are needed next evenly among the tiles before them, so that memory works all
+/// through the arithmetic.
 template <typename T>
 class Lookahead {
  public:
-  /// Covers `count` rows of `size` elements in `calls` calls of `advance`.
-  Lookahead(const T* const* rows, int64_t count, int64_t size, int64_t calls)
-      : row_(rows),
-        end_(rows + count),
-        size_(size),
-        elements_per_call_(chunks_of(count * chunks_of(size, kLine), calls) * kLine) {}
+  Lookahead(const T* const* rows, int64_t count, int64_t tiles)
+      : next_(rows), count_(count), tiles_(tiles) {}
 
-  void advance() {
-    const T* const* row = row_;
-    int64_t offset = offset_;
-    for (int64_t left = elements_per_call_; left > 0 && row != end_;) {
-      const int64_t stop = min(size_, offset + left);
-      for (; offset < stop; offset += kLine, left -= kLine) {
-        __builtin_prefetch(*row + offset);
-      }
-      if (offset >= size_) {
-        offset = 0;
-        ++row;
-      }
+  RowsAhead<T> deal() {
+    const T* const* first = next_;
+    for (owed_ += count_; owed_ >= tiles_; owed_ -= tiles_) {
+      ++next_;
     }
-    row_ = row;
-    offset_ = offset;
+    return {first, next_ - first};
   }
 
  private:
-  static constexpr int64_t kLine = kCacheLine / sizeof(T);
-
-  const T* const* row_;
-  const T* const* end_;
-  int64_t size_;
-  int64_t elements_per_call_;
-  int64_t offset_ = 0;
+  const T* const* next_;
+  int64_t count_;
+  int64_t tiles_;
+  int64_t owed_ = 0;  // In rows, times `tiles_`.
 };
 
 /// `dot_tile` across `count` columns, rounded up to whole tiles.
@@ -166,8 +183,7 @@ template <typename T, int kRows>
                                    int64_t depth, float* sums, int64_t stride,
                                    Lookahead<T>& lookahead) {
   for (int64_t c = 0; c < count; c += kTileColumns) {
-    lookahead.advance();
-    dot_tile<T, kRows>(packed, columns + c, depth, sums + c, stride);
+    dot_tile<T, kRows>(packed, columns + c, depth, sums + c, stride, lookahead.deal());
   }
 }
 

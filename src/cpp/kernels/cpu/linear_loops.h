@@ -29,7 +29,7 @@ void find_rows(const LinearBlock& block, Panel panel, int64_t offset, const T** 
 /// Writes the panel's products to `sums`, [rows, kPanelRows], and starts to fetch `next`.
 template <typename T>
 void multiply_panel(const LinearBlock& block, Panel panel, Panel next, float* sums) {
-  const int64_t calls = chunks_of(block.rows, kTileRows) * kPanelRows / kTileColumns;
+  const int64_t tiles = chunks_of(block.rows, kTileRows) * kPanelRows / kTileColumns;
   const int64_t steps = chunks_of(block.k, Dot<T>::kStep);
   const int64_t depth = chunks_of(steps, chunks_of(block.k, kMaxDepth<T>)) * Dot<T>::kStep;
   __builtin_memset(sums, 0, block.rows * kPanelRows * sizeof(float));
@@ -42,8 +42,7 @@ void multiply_panel(const LinearBlock& block, Panel panel, Panel next, float* su
     const int64_t ahead_offset = is_last ? 0 : offset + depth;
     const T* ahead_weights[kPanelRows];
     find_rows(block, ahead, ahead_offset, ahead_weights);
-    Lookahead<T> lookahead(ahead_weights, block.fetch_ahead ? ahead.count : 0,
-                           min(depth, block.k - ahead_offset), calls);
+    Lookahead<T> lookahead(ahead_weights, block.fetch_ahead ? ahead.count : 0, tiles);
 
     const auto* packed =
         static_cast<const Operand<T>*>(block.packed_x) + offset / Dot<T>::kStep * kTileRows;
