@@ -1,6 +1,5 @@
 #include "kernels/experts.h"
 
-#include <memory>
 #include <optional>
 
 #include "bindings_common/api.h"
@@ -25,7 +24,7 @@ void bind(Module& m) {
          const TensorView& gate_up, const TensorView& down, const TensorView& workspace,
          int32_t top_k, bool renormalize, std::optional<float> norm_eps, bool accumulate,
          const OptionalTensor& shares, const OptionalTensor& counts,
-         const std::optional<std::shared_ptr<AttentionPlan>>& plan) {
+         std::optional<const AttentionPlan*> plan) {
         run_experts({.out = out,
                      .x = x,
                      .logits = logits,
@@ -38,7 +37,7 @@ void bind(Module& m) {
                      .accumulate = accumulate,
                      .shares = shares,
                      .counts = counts,
-                     .plan = plan ? plan->get() : nullptr});
+                     .plan = plan.value_or(nullptr)});
       },
       "Sends each row of x through the top_k gated experts with its highest logits, and sums their "
       "results with the softmax of the logits as weights, scaled to a sum of 1 if renormalize. "
