@@ -4,7 +4,6 @@ import logging
 
 import torch
 
-import twinllm
 from twinllm.bindings import runtime
 
 _OLDEST_CAPABILITY = (8, 0)
@@ -29,14 +28,12 @@ def choose_device(wanted: str | torch.device) -> torch.device:
 
 
 def _why_no_gpu(index: int | None) -> str | None:
-    if not twinllm.build_info()["cuda_version"]:
-        return "twinllm was built without CUDA; install it again with nvcc on the PATH"
+    if reason := runtime.gpu_unavailable_reason():
+        return reason
     if torch.version.cuda is None:
         return f"torch {torch.__version__} was built without CUDA; install a CUDA build of torch"
     if not torch.cuda.is_available():
         return "torch finds no GPU; check the driver and CUDA_VISIBLE_DEVICES"
-    if not runtime.device_count():
-        return "the driver is too old for the CUDA version that twinllm was built with"
     if index is not None and index >= torch.cuda.device_count():
         return f"there are only {torch.cuda.device_count()} GPUs"
     if (capability := torch.cuda.get_device_capability(index)) < _OLDEST_CAPABILITY:
