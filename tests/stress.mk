@@ -37,5 +37,5 @@ $(BINDINGS:%=asan-%): asan-%: $(call needs,test)
 tsan: $(call needs,test)
 	$(call install,$(BINDING),thread-$(BINDING),thread,$(call sanitized,thread))
 	$(call preload,tsan) OMP_NUM_THREADS=1 \
-	    TSAN_OPTIONS=halt_on_error=1:ignore_noninstrumented_modules=1:allocator_may_return_null=1 \
+	    TSAN_OPTIONS="halt_on_error=1:allocator_may_return_null=1:suppressions='$(CURDIR)/tests/tsan_suppressions.txt'" \
 	    $(call python_with,thread-$(BINDING)) $(sanitized_pytest) $(TSAN_TESTS)
