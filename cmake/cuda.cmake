@@ -48,7 +48,8 @@ else()
   # Hopper's warp-group matrix instructions exist in 90a only.
   list(TRANSFORM wanted REPLACE "^90$" 90a)
   list(REMOVE_DUPLICATES wanted)
-  list(TRANSFORM wanted APPEND -real OUTPUT_VARIABLE CMAKE_CUDA_ARCHITECTURES)
+  # The others keep their PTX, which the driver compiles for later cards.
+  list(TRANSFORM wanted APPEND -real REGEX "[af]$" OUTPUT_VARIABLE CMAKE_CUDA_ARCHITECTURES)
 endif()
 
 set(CMAKE_CUDA_STANDARD 20)

@@ -13,14 +13,18 @@ __global__ void merge_kernel(const __grid_constant__ Attention<T> p, const Merge
                              int num_merges) {
   constexpr int kLanes = kHeadSize / SoftmaxState::kWidth;
   allow_next_kernel();
+  const auto work_at = [&](int index) {
+    return index < num_merges * p.heads.num_heads ? merges[index / p.heads.num_heads]
+                                                  : MergeWork{.token = -1};
+  };
+  // The plan was complete before `attend_tiles` let any later kernel start.
+  int index = (blockIdx.x * kMergeThreads + threadIdx.x) / kLanes;
+  MergeWork work = work_at(index);
   wait_for_previous_kernel();
-  for (int index = (blockIdx.x * kMergeThreads + threadIdx.x) / kLanes;
-       index < num_merges * p.heads.num_heads; index += gridDim.x * kMergeThreads / kLanes) {
-    const MergeWork work = merges[index / p.heads.num_heads];
-    if (work.token < 0) {
-      return;
-    }
+  while (work.token >= 0) {
     finish_token(p, work, index % p.heads.num_heads, threadIdx.x % kLanes * SoftmaxState::kWidth);
+    index += gridDim.x * kMergeThreads / kLanes;
+    work = work_at(index);
   }
 }
 
@@ -120,12 +124,12 @@ bool has_fast_kernels(const AttentionArgs& args, const AttentionShape& shape) {
 
 void attention(const AttentionArgs& args, const AttentionPlan& plan) {
   if (!has_fast_kernels(args, plan.shape)) {
-    cuda::rope_kv_write(args.rope, plan);
+    cuda::rope_kv_write(args.rope, plan, args.prefetch);
     attend_any(args, plan);
   } else if (plan.bucket.decode_only) {
     attend_rows(args, plan);
   } else {
-    cuda::rope_kv_write(args.rope, plan);
+    cuda::rope_kv_write(args.rope, plan, args.prefetch);
     attend_tiles(args, plan);
     attend_rows(args, plan);
     merge(args, plan);

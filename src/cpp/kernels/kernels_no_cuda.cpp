@@ -49,7 +49,7 @@ std::vector<LinearTiling> linear_tilings(const LinearShape& /*shape*/) {
   refuse("linear_tilings");
 }
 
-void rope_kv_write(const RopeArgs& /*args*/, const AttentionPlan& /*plan*/) {
+void rope_kv_write(const RopeArgs& /*args*/, const AttentionPlan& /*plan*/, bool /*prefetch*/) {
   refuse("rope_kv_write");
 }
 

@@ -31,7 +31,8 @@ namespace cpu {
 void rope_kv_write(const RopeArgs& args, const AttentionPlan& plan);
 }
 namespace cuda {
-void rope_kv_write(const RopeArgs& args, const AttentionPlan& plan);
-}
+/// With `prefetch` it reads the plan and the tables while the kernel before it runs.
+void rope_kv_write(const RopeArgs& args, const AttentionPlan& plan, bool prefetch = false);
+}  // namespace cuda
 
 }  // namespace twinllm::kernels

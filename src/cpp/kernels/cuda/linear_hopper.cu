@@ -63,7 +63,7 @@ struct Tile {
     notes_offset = std::max(stages * stage_bytes, inbox_offset + inbox_bytes);
   }
 
-  __device__ bool has_inbox_in_ring() const { return inbox_offset == 0; }
+  [[maybe_unused]] __device__ bool has_inbox_in_ring() const { return inbox_offset == 0; }
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL

@@ -104,7 +104,8 @@ LinearTiling TilingChoice::best_few_rows() const {
   int rows = 32 * k_ * 2 > 2 * kWholeTileBytes ? 16 : 32;
   bool is_one_wave = false;
   for (const int fewer : {48, 32, 16, 8}) {
-    if (n_ <= multiprocessors_ * fewer * (fewer == 48 ? 2 : 1)) {
+    if (n_ <=
+        multiprocessors_ * fewer * (fewer == 48 && fewer * k_ * 2 <= kWholeTileBytes ? 2 : 1)) {
       rows = fewer;
       is_one_wave = true;
     }
@@ -114,6 +115,9 @@ LinearTiling TilingChoice::best_few_rows() const {
   if (rows * k_ * 2 <= kWholeTileBytes) {
     // The widest tile takes the most registers, and must leave some to its neighbours.
     tiling.splits = std::min<int64_t>(rows == 48 ? 4 : 16, round_up<int64_t>(steps, 4));
+  } else if (rows == 32 && is_one_wave && rows * k_ * 2 <= kWholeTileBytes * 3 / 2) {
+    // So short a product gains more from leaving room to its neighbours than from a deep ring.
+    tiling = {rows, kFewRowsTokens, 12, 1};
   } else if (rows == 48 || (rows == 32 && !is_one_wave)) {
     tiling = {rows, kFewRowsTokens, 4, rows == 48 ? 4 : 3};
   }
