@@ -162,6 +162,18 @@ def test_logprobs_are_the_models_own(llm):
     assert sample.cumulative_logprob == pytest.approx(sum(float(e.max()) for e in seen), abs=1e-3)
 
 
+def test_logprobs_are_the_same_whether_they_come_step_by_step_or_at_once(make_llm):
+    llm = make_llm(enable_prefix_caching=False)
+    params = SamplingParams(n=2, seed=0, logprobs=2, prompt_logprobs=1, logit_bias={EOS: 4})
+
+    def generate(step_by_step):
+        llm._builder._streams_logprobs = step_by_step
+        (output,) = llm.generate(PROMPT, params)
+        return output.outputs, output.prompt_logprobs
+
+    assert generate(True) == generate(False)
+
+
 def test_a_logits_processor_may_see_the_prompt_and_touches_only_its_request(llm, reference):
     def echo(prompt_ids, output_ids, logits):
         logits[prompt_ids[len(output_ids)]] += 1000

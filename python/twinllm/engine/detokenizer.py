@@ -51,6 +51,10 @@ class Detokenizer:
         unsettled = self.decode(self._held_ids).rstrip(_UNFINISHED) if self._held_ids else ""
         return self._match_stops(self._stops, settled or "", unsettled)
 
+    def hold(self, ids: Sequence[int]) -> None:
+        """In place of `step`: leaves the tokens for `finish`, which decodes them in one call."""
+        self._held_ids += ids
+
     def finish(self) -> str:
         """Returns all that is still held."""
         return self._held_text + self.decode(self._held_ids)

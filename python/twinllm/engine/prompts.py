@@ -46,6 +46,8 @@ class RequestBuilder:
         self._tokenizer = tokenizer
         self._max_model_len = config.model.max_seq_len
         self._vocab_size = config.model.vocab_size
+        # Graphs run without the GIL, so logprobs that come step by step become objects meanwhile.
+        self._streams_logprobs = config.device.type == "cuda" and not config.args.enforce_eager
         self._salt_prefix: str | None = None
         self._seeds = None if config.args.seed is None else random.Random(config.args.seed)
         self._defaults = ModelDefaults(source, config, tokenizer)
@@ -166,7 +168,9 @@ class RequestBuilder:
             ids,
             end_ids=self._defaults.end_ids,
             defaults=defaults,
-            streaming=streamed or bool(params.stop),
+            streaming=streamed
+            or bool(params.stop)
+            or (self._streams_logprobs and params.wants_logprobs),
         )
         if draft.prefilled is not None:
             request.request_type = RequestType.GENERATION_ONLY

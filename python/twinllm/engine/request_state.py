@@ -42,12 +42,8 @@ class RequestState:
     _detokenizers: dict[int, Detokenizer] = field(default_factory=dict)
     _logprob_sums: dict[int, float] = field(default_factory=dict)
     _ended: set[int] = field(default_factory=set)
-    # Stop strings make the executor stream, so a request that is not streamed gathers here.
+    # Stop strings and logprobs make the executor stream, so what is not streamed gathers here.
     _gathered: RequestOutput | None = None
-
-    @property
-    def has_logprobs(self) -> bool:
-        return self.params.logprobs is not None or self.params.prompt_logprobs is not None
 
     def update(self, request_id: int, result: Result) -> tuple[RequestOutput | None, list[int]]:
         """Returns what the reader gets, if anything, and the samples that met a stop string."""
@@ -116,7 +112,8 @@ class RequestState:
             detokenizer = Detokenizer(tokenizer, self.prompt_ids, params, self.prepared.stops)
             self._detokenizers[sample.index] = detokenizer
         if not (self.is_streamed or params.stop):
-            sample.text = detokenizer.decode(ids)
+            detokenizer.hold(ids)
+            sample.text = "" if sample.finish_reason is None else detokenizer.finish()
             return
         for num_read, token in enumerate(ids, 1):
             sample.text += detokenizer.step(token)
