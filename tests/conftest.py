@@ -18,6 +18,9 @@ collect_ignore = ["bindings/test_both_builds.py", "test_readme_install.py"]
 def pytest_configure():
     # A shell starts its background jobs with SIGINT ignored, and their children inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if MODE.is_on:
+        # torch keeps a workspace, by default of 32 MiB, for each thread and stream that tests use.
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":1024:2")
     expected = os.environ.get("TWINLLM_EXPECTED_BINDING", twinllm.binding_type)
     if twinllm.binding_type != expected:
         raise pytest.UsageError(

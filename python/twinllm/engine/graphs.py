@@ -1,7 +1,9 @@
 """Captures a CUDA graph of a whole step, embedding through sampling, for each bucket."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable
+from itertools import chain
 from weakref import WeakValueDictionary
 
 import torch
@@ -18,18 +20,22 @@ EXCLUSIVE = threading.Lock()
 
 _DRIVER_BYTES_PER_LAYER = 128 * 2**10
 _STREAMS_IN_TORCH_POOL = 32
+_streams: defaultdict[int, list[torch.cuda.Stream]] = defaultdict(list)  # By device.
 _stream_owners: WeakValueDictionary[int, object] = WeakValueDictionary()
 
 
 def claim_stream(owner: object) -> torch.cuda.Stream:
-    """A stream on the current device that no other living owner has.
+    """A stream on the current device that no other living owner has. Hold `EXCLUSIVE`.
 
-    torch hands out a few streams in turn. Graphs use their stream's cuBLAS workspace, whose life
-    torch ties to the stream, so two engines must not share one.
+    torch keeps a cuBLAS workspace for each stream, until the process ends. Graphs use it, so two
+    engines must not share a stream; and a closed engine's is taken again before any new one.
     """
-    for _ in range(_STREAMS_IN_TORCH_POOL):
-        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    known = _streams[torch.cuda.current_device()]
+    fresh = (torch.cuda.Stream() for _ in range(_STREAMS_IN_TORCH_POOL))  # type: ignore[no-untyped-call]
+    for stream in chain(known, fresh):
         if _stream_owners.setdefault(stream.cuda_stream, owner) is owner:
+            if stream not in known:
+                known.append(stream)
             return stream
     raise RuntimeError(f"{_STREAMS_IN_TORCH_POOL} engines are open on this GPU; close one first")
 
