@@ -49,7 +49,7 @@ def wait_until(condition):
         time.sleep(0.002)
 
 
-def soak(call, after_round):
+def soak(call, after_round, device):
     """`call(rng, count)` runs `count` requests and returns a Counter of what happened to them.
 
     Returns the sum of those. Memory must not grow after the first half, which fills the caches.
@@ -73,6 +73,7 @@ def soak(call, after_round):
                 memory.append(_memory())
     more_bytes, more_blocks = (last - first for first, last in zip(*memory, strict=True))
     print(f"{dict(seen)}; growth: {more_bytes} bytes of malloc's, {more_blocks} blocks of Python's")
-    assert more_bytes < 4 * 2**20
+    # CUDA loads a kernel when it is first used, which may be late.
+    assert more_bytes < (64 if device == "cuda" else 4) * 2**20
     assert more_blocks < 2000
     return seen

@@ -1,6 +1,6 @@
-# The Makefile's long checks. The sanitizers' builds take GCC and leave CUDA out.
+# The Makefile's long checks. The host sanitizers' builds take GCC and leave CUDA out.
 
-.PHONY: soak asan tsan $(BINDINGS:%=soak-%) $(BINDINGS:%=asan-%)
+.PHONY: soak asan tsan memcheck racecheck $(BINDINGS:%=soak-%) $(BINDINGS:%=asan-%)
 
 SOAK_TESTS := tests/executor/test_executor_soak.py tests/llm/test_llm_soak.py
 ASAN_TESTS := tests/bindings tests/batch_manager tests/executor tests/kernels tests/moe \
@@ -39,3 +39,10 @@ tsan: $(call needs,test)
 	$(call preload,tsan) OMP_NUM_THREADS=1 \
 	    TSAN_OPTIONS="halt_on_error=1:allocator_may_return_null=1:suppressions='$(CURDIR)/tests/tsan_suppressions.txt'" \
 	    $(call python_with,thread-$(BINDING)) $(sanitized_pytest) $(TSAN_TESTS)
+
+# On a GPU, and only for twinllm's own kernels. Without the limit racecheck fills the card's memory.
+racecheck: sanitizer_options := --force-synchronization-limit 1
+memcheck racecheck: $(call needs,test) build-$(BINDING)
+	PYTHONPATH=$(abspath build/site/$(BINDING))$${PYTHONPATH:+:$$PYTHONPATH} compute-sanitizer \
+	    --tool $@ $(sanitizer_options) --target-processes all --kernel-name kns=twinllm \
+	    --error-exitcode 1 $(python) -m pytest -m gpu tests/kernels $(PYTEST_ARGS)

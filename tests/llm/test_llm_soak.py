@@ -74,7 +74,7 @@ def assert_agrees(sample, expected):
 
 
 @patient
-def test_each_request_ends_once_and_nothing_is_kept(make_llm, reference):
+def test_each_request_ends_once_and_nothing_is_kept(make_llm, reference, device):
     llm = make_llm(num_kv_blocks=NUM_BLOCKS, host_cache_size=2**15, iter_stats_max_iterations=16)
 
     def call(rng, count):
@@ -101,6 +101,6 @@ def test_each_request_ends_once_and_nothing_is_kept(make_llm, reference):
         wait_until(lambda: not llm.num_unfinished_requests)
         assert llm.get_current_stats().kv_cache_stats.free_num_blocks == NUM_BLOCKS
 
-    seen = soak(call, after_round)
+    seen = soak(call, after_round, device)
     kinds = {"length", "stop", "abort", "timeout", "paused", "reused", "checked", "requests"}
     assert set(seen) == kinds

@@ -38,8 +38,11 @@ def logits_of(definition, size):
     parts, barrier = [None] * size, threading.Barrier(size, timeout=30)
     ids = torch.tensor(prompt_of(7), dtype=torch.int32)
 
+    # In turn, since a checkpoint has one reader: real ranks are processes.
+    models = [load(definition, ThreadWorld(rank, parts, barrier)) for rank in range(size)]
+
     def run(rank):
-        world, shape = ThreadWorld(rank, parts, barrier), definition.shape
+        world, shape = models[rank].world, definition.shape
         heads = world.heads(shape.num_heads, shape.num_kv_heads)
         caches = torch.zeros(shape.num_layers, 1, 2, len(heads.kv), 8, shape.head_size)
         batch = SimpleNamespace(
@@ -47,7 +50,7 @@ def logits_of(definition, size):
             logit_rows=torch.arange(7, dtype=torch.int32),
             attention=kernels.AttentionPlan(caches[0], len(heads.query), [7], [7], [[0]]),
         )
-        return load(definition, world)(batch, caches)
+        return models[rank](batch, caches)
 
     with ThreadPoolExecutor(size) as threads:
         first, *_ = threads.map(run, range(size))
