@@ -121,7 +121,7 @@ def test_an_offer_of_http_2_is_declined_and_long_headers_are_refused(server):
 
 def test_a_head_that_ends_in_the_bodys_packet(server):
     body = json.dumps(SHORT).encode().ljust(100_000)
-    head = f"POST {COMPLETIONS} HTTP/1.1\r\nContent-Type: application/json\r\n"
+    head = f"POST {COMPLETIONS} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
     with socket.create_connection(("127.0.0.1", server.port), 60) as connection:
         connection.sendall(f"{head}Content-Length: {len(body)}\r\n".encode())
         assert server.call("/health").status == 200  # The server has read the first part by now.
