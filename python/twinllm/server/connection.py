@@ -21,11 +21,11 @@ class Connection(HttpToolsProtocol):
     _head_bytes: int | None = 0  # None while a body arrives.
     _last_bytes = b""  # Of a head so far, whose end may be split between two reads.
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._head_bytes is not None:
             seen = self._last_bytes + data
             rest = seen.partition(_END_OF_HEAD)[2]
-            head = data[: len(data) - len(rest)]
+            head = bytes(data[: len(data) - len(rest)])
             self._head_bytes += len(head)
             self._last_bytes = seen[1 - len(_END_OF_HEAD) :]
             if self._head_bytes > MAX_HEAD_BYTES:
