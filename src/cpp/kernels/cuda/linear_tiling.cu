@@ -222,7 +222,6 @@ std::vector<LinearTiling> TilingChoice::all() const {
 // one is mostly start and end, where only ours overlaps with its neighbours.
 int64_t tiled_row_limit(const TensorView& weight, bool normed) {
   constexpr int64_t kSmallElements = 8 << 20;
-
   constexpr int64_t kVocabularyRows = 64 << 10;
   if (!gpu_facts(weight.device).has_wgmma) {
     return kFewRowsTokens;
