@@ -101,19 +101,23 @@ class Engine:
             self.run_model(self.executor._capture_step(bucket, stream.cuda_stream))
             stream.synchronize()
             graph.capture_begin()
-            self.run_model(self.executor._capture_step(bucket, stream.cuda_stream))
+            logits = self.run_model(self.executor._capture_step(bucket, stream.cuda_stream))
             graph.capture_end()
-        self.executor._add_graph(bucket, graph.raw_cuda_graph_exec())
+        self.executor._add_graph(bucket, graph.raw_cuda_graph_exec(), logits)
         self.graphs.append(graph)
 
     def process(self, row, logits):
         """Tests replace this to edit a row of logits."""
 
     def run_model(self, step):
-        logits = self.toy.logits(step, self.pool)
+        if step.has_graph:
+            logits = torch.from_dlpack(self.executor._launch_graph(step))
+        else:
+            logits = self.toy.logits(step, self.pool)
         for row in step.rows_to_process:
             self.process(row, logits[row.row])
         kernels.sample(logits, step.sampling)
+        return logits
 
     def step(self, timeout=0):
         if (step := self.executor.next_step(timeout)) is None:

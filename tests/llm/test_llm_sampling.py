@@ -183,6 +183,23 @@ def test_a_logits_processor_may_see_the_prompt_and_touches_only_its_request(llm,
     assert tokens_of(outputs) == [reference(PROMPT, greedy(6)).outputs[0].token_ids, PROMPT]
 
 
+def test_a_logits_processor_keeps_the_graphs_and_what_it_was_shown(llm, reference, device):
+    """It joins and leaves a batch whose penalties count tokens that are still in flight."""
+    shown = []
+
+    def keep(output_ids, logits):
+        shown.append(logits)
+        return logits
+
+    penalized = greedy(40, frequency_penalty=2, logit_bias={5: 30, 9: 29})
+    running = llm.stream([7], penalized)
+    (output,) = llm.generate(PROMPT, greedy(5, logits_processors=[keep]))
+    assert gathered(running)[0].outputs == reference([7], penalized).outputs
+    assert output.outputs == reference(PROMPT, greedy(5)).outputs
+    assert [int(logits.argmax()) for logits in shown] == output.outputs[0].token_ids
+    assert {step.used_graph for step in llm.get_latest_iteration_stats()} == {device == "cuda"}
+
+
 def test_a_logits_processor_gets_each_samples_output_in_a_list_of_its_own(llm):
     shown = []
 

@@ -107,8 +107,14 @@ class Executor:
     def __reduce__(self) -> typing.NoReturn:
         """Raises TypeError: a handle cannot be pickled or copied."""
 
-    def _add_graph(self, bucket: StepBucket, graph_exec: int) -> None:
-        """Takes a cudaGraphExec_t, which must live until the executor has stopped."""
+    def _add_graph(
+        self,
+        bucket: StepBucket,
+        graph_exec: int,
+        logits: twinllm.protocols.SupportsDLPack,
+    ) -> None:
+        """Takes a cudaGraphExec_t and notes where it leaves its logits. The graph and its memory
+        must live until the executor has stopped."""
 
     def _capture_step(
         self,
@@ -120,6 +126,10 @@ class Executor:
 
     def _graph_buckets(self) -> list[StepBucket]:
         """The sizes worth a CUDA graph, largest first."""
+
+    def _launch_graph(self, step: Step) -> twinllm.bindings.Tensor | None:
+        """Takes the place of the model for a step that has a graph. Returns the logits if they are
+        still to be sampled, in memory that the next graph overwrites."""
 
     def _max_logit_rows(self) -> int:
         """The most rows of logits in a step. Scoring a prompt takes one for each token."""
@@ -1588,7 +1598,7 @@ class Step:
 
     @property
     def has_graph(self) -> bool:
-        """Only with several ranks: finish_step launches a graph, so run no model."""
+        """Only under `LLM`: a captured graph takes the place of the model."""
 
     @property
     def input_ids(self) -> twinllm.bindings.Tensor:

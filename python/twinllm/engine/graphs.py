@@ -12,7 +12,7 @@ from twinllm.bindings.executor import Executor, Step
 from twinllm.engine.collector import collector_off
 from twinllm.engine.progress import progress
 
-RunStep = Callable[[Step], None]
+RunStep = Callable[[Step], torch.Tensor]  # Returns the logits.
 
 # Held while an engine starts on a GPU or frees its memory. Freeing waits for the whole device,
 # which breaks a capture, and a second start would spoil the first one's measure of free memory.
@@ -73,10 +73,11 @@ def capture(
             # Not torch.cuda.graph, which waits for the device and empties the cache every time.
             graph.capture_begin(pool=memory, capture_error_mode="thread_local")
             try:
-                run(executor._capture_step(bucket, stream.cuda_stream))
+                logits = run(executor._capture_step(bucket, stream.cuda_stream))
             finally:
                 graph.capture_end()
-            executor._add_graph(bucket, graph.raw_cuda_graph_exec())
+            executor._add_graph(bucket, graph.raw_cuda_graph_exec(), logits)
+            del logits  # The pool keeps the memory, and the next graph may use it too.
             graphs.append(graph)
             advance()
     stream.synchronize()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from twinllm.bindings import kernels
 from twinllm.bindings.executor import Executor, ExecutorConfig, LogitsRow, Step
@@ -57,20 +58,26 @@ class Runner:
         """Ends what dropping the runner would not."""
 
     def _run_steps(self, process_logits: LogitsHook) -> None:
-        """Steps that have a graph never come back to Python."""
+        """Steps that a graph can both run and sample never come back to Python."""
         while (step := self.executor.next_step()) is not None:
+            self._run_step(step, process_logits)
+
+    def _run_step(self, step: Step, process_logits: LogitsHook | None = None) -> None:
+        if not step.has_graph:
             self._run_eagerly(step, process_logits)
-            self.executor.finish_step(step)
+        elif (logits := self.executor._launch_graph(step)) is not None:
+            # A copy, since a processor may keep what it is shown.
+            _sample(from_dlpack(logits).clone(), step, process_logits)
+        self.executor.finish_step(step)
 
     @property
     def _uses_graphs(self) -> bool:
         return not self._config.args.enforce_eager and getattr(self._model, "is_capturable", True)
 
-    def _run_eagerly(self, step: Step, process_logits: LogitsHook | None = None) -> None:
+    def _run_eagerly(self, step: Step, process_logits: LogitsHook | None = None) -> torch.Tensor:
         logits = self._model(step, self._kv_caches)
-        if process_logits is not None and (rows := step.rows_to_process):
-            process_logits(logits, rows)
-        kernels.sample(logits, step.sampling)
+        _sample(logits, step, process_logits)
+        return logits
 
     def _load(self, definition: ModelDefinition) -> Model:
         config = self._config
@@ -147,3 +154,9 @@ class Runner:
         )
         del self.executor, self.kv_pool, self._kv_caches
         return num_blocks
+
+
+def _sample(logits: torch.Tensor, step: Step, process_logits: LogitsHook | None) -> None:
+    if process_logits is not None and (rows := step.rows_to_process):
+        process_logits(logits, rows)
+    kernels.sample(logits, step.sampling)

@@ -97,16 +97,10 @@ class RankRunner(Runner):
         for hook in self._group.step_hooks:
             hook()
 
-    def _run_step(self, step: Step, process_logits: LogitsHook | None = None) -> None:
-        if not step.has_graph:
-            self._run_eagerly(step, process_logits)
-        self.executor.finish_step(step)
-
-    def _run_eagerly(self, step: Step, process_logits: LogitsHook | None = None) -> None:
+    def _run_eagerly(self, step: Step, process_logits: LogitsHook | None = None) -> torch.Tensor:
         if self._group.rank == 0:
-            super()._run_eagerly(step, process_logits)
-        else:
-            self._model(step, self._kv_caches)
+            return super()._run_eagerly(step, process_logits)
+        return self._model(step, self._kv_caches)
 
     def _attach_pool(self, num_blocks: int, executor_config: ExecutorConfig) -> None:
         """Block numbers are rank 0's, so every rank takes as many blocks as the poorest can."""

@@ -50,6 +50,11 @@ std::optional<std::shared_ptr<Step>> next_step(Executor& self, Timeout timeout) 
   return exit.step ? std::optional(exit.step) : std::nullopt;
 }
 
+std::optional<SharedTensor> launch_graph(Executor& self, const Step& step) {
+  const std::optional<TensorView> logits = self.launch_graph(step);
+  return logits ? std::optional(SharedTensor{*logits, nullptr}) : std::nullopt;
+}
+
 void shutdown(Executor& self) {
   const GilRelease unlocked;
   self.shutdown();
@@ -153,12 +158,19 @@ void bind_steps(HandleClass<Executor>& executor) {
               "Queues the upload of a step that is all padding, and returns it. Call it inside the "
               "capture, or outside for a warm-up.",
               {"bucket", "cuda_stream"})
-      .method("_add_graph",
-              [](Executor& self, const StepBucket& bucket, uint64_t graph) {
-                self.add_graph(bucket, std::bit_cast<void*>(graph));
-              },
-              "Takes a cudaGraphExec_t, which must live until the executor has stopped.",
-              {"bucket", "graph_exec"});
+      .method(
+          "_add_graph",
+          [](Executor& self, const StepBucket& bucket, uint64_t graph, const TensorView& logits) {
+            self.add_graph(bucket, std::bit_cast<void*>(graph), logits);
+          },
+          "Takes a cudaGraphExec_t and notes where it leaves its logits. The graph and its memory "
+          "must live until the executor has stopped.",
+          {"bucket", "graph_exec", "logits"})
+      .method(
+          "_launch_graph", launch_graph,
+          "Takes the place of the model for a step that has a graph. Returns the logits if they "
+          "are still to be sampled, in memory that the next graph overwrites.",
+          {"step"});
 }
 
 void bind(Module& m) {

@@ -55,7 +55,7 @@ void bind(Module& m) {
       .property("description", description,
                 "int32 on the host: on rank 0 of several, what the others give to replay_step.")
       .property("has_graph", &Step::has_graph,
-                "Only with several ranks: finish_step launches a graph, so run no model.");
+                "Only under `LLM`: a captured graph takes the place of the model.");
 }
 
 const Registration kRegistration("executor", bind);

@@ -217,6 +217,16 @@ std::shared_ptr<Step> Executor::replay_step(std::span<const int32_t> description
   return step;
 }
 
+std::optional<TensorView> Executor::launch_graph(const Step& step) {
+  State& self = state();
+  std::optional<TensorView> logits;
+  if (std::unique_lock lock = self.borrow_loop()) {
+    self.loop->require_open(step);
+    fail_on_error(lock, [&] { logits = self.loop->launch_graph(); });
+  }
+  return logits;
+}
+
 void Executor::finish_step(const Step& step) {
   State& self = state();
   if (std::unique_lock lock = self.borrow_loop()) {
@@ -240,9 +250,9 @@ std::shared_ptr<Step> Executor::capture_step(const StepBucket& bucket, StreamHan
   return state_->loop->capture_step(bucket, stream);
 }
 
-void Executor::add_graph(const StepBucket& bucket, void* graph) {
+void Executor::add_graph(const StepBucket& bucket, void* graph, const TensorView& logits) {
   const std::unique_lock lock = state().require_loop();
-  state_->loop->add_graph(bucket, graph);
+  state_->loop->add_graph(bucket, graph, logits);
 }
 
 void Executor::shutdown() {

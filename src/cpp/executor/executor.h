@@ -51,20 +51,24 @@ class Executor {
   /// Null if there is none.
   [[nodiscard]] std::shared_ptr<CacheTransceiver> get_cache_transceiver() const;
 
-  /// Steps until a step has no graph, the executor stops, there is no work at or after
+  /// Steps until a step needs the caller, the executor stops, there is no work at or after
   /// `idle_deadline`, or `slice` has passed.
   LoopExit next_step(std::chrono::steady_clock::time_point idle_deadline,
                      std::chrono::nanoseconds slice);
   /// Takes the place of `next_step` on every rank but 0, whose `Step::description` it is given.
   std::shared_ptr<Step> replay_step(std::span<const int32_t> description);
+  /// Takes the place of the model, once, for a step that has a graph. Returns the graph's logits if
+  /// they are still to be sampled. Does nothing once the executor has stopped.
+  std::optional<TensorView> launch_graph(const Step& step);
   /// The step's work, sampling included, is queued. Does nothing once the executor has stopped.
   void finish_step(const Step& step);
 
   [[nodiscard]] int32_t max_logit_rows();
   [[nodiscard]] std::vector<StepBucket> graph_buckets();
   std::shared_ptr<Step> capture_step(const StepBucket& bucket, StreamHandle stream);
-  /// The graph must live until the executor has stopped.
-  void add_graph(const StepBucket& bucket, void* graph);
+  /// The graph, and the memory in which it leaves `logits`, must live until the executor has
+  /// stopped.
+  void add_graph(const StepBucket& bucket, void* graph, const TensorView& logits);
 
   /// Drops all requests, waits for the device and frees the memory. Later calls throw.
   void shutdown();

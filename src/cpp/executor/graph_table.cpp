@@ -13,14 +13,14 @@ GraphTable::GraphTable(const StepBucket& largest, bool pad_steps) : pad_steps_(p
   }
 }
 
-Graph GraphTable::choose(const StepBucket& size, bool needs_caller) const {
+Graph GraphTable::choose(const StepBucket& size) const {
   StepBucket padded = size;
   bool pads = pad_steps_;
   for (const Graph& graph : graphs_) {
     if (!graph.bucket.holds(size)) {
       continue;
     }
-    if (graph.handle != nullptr && !needs_caller) {
+    if (graph.handle != nullptr) {
       return graph;
     }
     if (std::exchange(pads, false)) {

@@ -34,7 +34,7 @@ struct Step {
   std::vector<LogitsRow> rows_to_process;
   /// On rank 0 of several: the words of the `StepDescription` that the others must replay.
   std::vector<int32_t> description;
-  /// Several ranks are handed every step. Finishing one that has a graph launches it.
+  /// The caller launches the graph in place of running the model.
   bool has_graph = false;
 
   void require_current() const {

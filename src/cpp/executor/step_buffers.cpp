@@ -47,8 +47,8 @@ struct StepBuffers::Memory {
   SharedTensor sampling_workspace;
   /// Pinned, with a half for each turn. The sampler writes to it directly.
   SharedTensor results;
-  /// On the device: the sampling words of a step that does not fit a graph.
-  SharedTensor long_sampling_words;
+  /// On the device: the sampling words of a step that a graph cannot sample.
+  SharedTensor eager_sampling_words;
   /// Here and not in the buffers, so that a step that is running outlives a shutdown.
   std::shared_ptr<void> lease;
 };
@@ -74,7 +74,7 @@ StepBuffers::StepBuffers(const AttentionShape& shape, int32_t vocab_size, const 
              .sampling_workspace =
                  manager.on_device({sampling_.workspace_bytes(num_rows)}, DataType::kUint8),
              .results = manager.pinned({2, num_rows, sizeof(SampledToken)}, DataType::kUint8),
-             .long_sampling_words = {},
+             .eager_sampling_words = {},
              .lease = {}});
 }
 
@@ -97,7 +97,8 @@ StepBucket StepBuffers::analyze(std::span<const SequenceBlocks> sequences, const
 
 StepBucket StepBuffers::measure(const LogitRows& rows) {
   rows_ = &rows;
-  num_list_words_ = SamplingPlanner::num_words(rows.sampling, 0);
+  graph_can_sample_ =
+      !rows.are_processed && SamplingPlanner::num_words(rows.sampling, 0) <= max_list_words_;
   const Bucket size = attention_.analyze(sequences_);
   return {size.num_tokens, size.num_sequences, static_cast<int32_t>(rows.tokens.size()),
           size.decode_only};
@@ -147,20 +148,20 @@ int64_t StepBuffers::write_inputs(const StepBucket& bucket, std::span<int32_t> w
 
 int64_t StepBuffers::write_sampling(const StepBucket& bucket, int32_t first_result) {
   const int32_t num_rows = bucket.num_logit_rows;
-  if (fits_graph()) {
-    return sampling_.write(rows_->sampling, num_rows, first_result,
-                           memory_->upload.staging(kSamplingRun));
+  const std::span<int32_t> staging = memory_->upload.staging(kSamplingRun);
+  if (graph_can_sample_) {
+    return sampling_.write(rows_->sampling, num_rows, first_result, staging);
   }
   std::vector<int32_t> words(SamplingPlanner::num_words(rows_->sampling, num_rows));
   sampling_.write(rows_->sampling, num_rows, first_result, words);
-  SharedTensor& buffer = memory_->long_sampling_words;
+  SharedTensor& buffer = memory_->eager_sampling_words;
   if (buffer.view.shape[0] < std::ssize(words)) {
     stream_.synchronize();
     buffer = runtime::BufferManager(stream_).on_device({2 * std::ssize(words)}, DataType::kInt32);
   }
   // A copy from pageable memory has read its source by the time it returns.
   stream_.copy(buffer.view.data, words.data(), words.size() * sizeof(int32_t));
-  return 0;
+  return sampling_.write({}, num_rows, first_result, staging);
 }
 
 void StepBuffers::upload(const StepBucket& bucket, const runtime::CudaStream& stream) {
@@ -185,9 +186,9 @@ std::shared_ptr<Step> StepBuffers::view(const StepBucket& bucket) {
     view.stream = stream_.handle();
     return SharedTensor{view, memory_};
   };
-  const SamplingMemory sampling{.words = fits_graph()
+  const SamplingMemory sampling{.words = graph_can_sample_
                                              ? memory.upload.words(kSamplingRun)
-                                             : memory.long_sampling_words.view.as<int32_t>(),
+                                             : memory.eager_sampling_words.view.as<int32_t>(),
                                 .workspace = bytes_of(memory.sampling_workspace),
                                 .last_tokens = memory.upload.last_tokens(),
                                 .results = memory.results.view.as<SampledToken>()};

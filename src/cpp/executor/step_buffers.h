@@ -17,6 +17,8 @@ namespace twinllm {
 struct LogitRows {
   std::vector<int32_t> tokens;
   std::vector<SamplingRow> sampling;
+  /// The caller edits some of them before they are sampled.
+  bool are_processed = false;
 
   void add(int32_t token, const SamplingRow& row) {
     tokens.push_back(token);
@@ -46,8 +48,9 @@ class StepBuffers {
   StepBucket analyze(std::span<const SequenceBlocks> sequences, const LogitRows& rows);
   /// Those of the analyzed step.
   [[nodiscard]] const std::vector<SequenceBlocks>& sequences() const { return sequences_; }
-  /// False if the analyzed step has more penalties and biases than the fixed layout has room for.
-  [[nodiscard]] bool fits_graph() const { return num_list_words_ <= max_list_words_; }
+  /// False if the analyzed step's rows are processed, or their lists outgrow the fixed layout. A
+  /// graph's sampler then passes over every row, and only the plan of `view` samples.
+  [[nodiscard]] bool graph_can_sample() const { return graph_can_sample_; }
   /// Returns where the sampler will leave its results, which have a token of -1 until it has.
   std::span<const SampledToken> write(const StepBucket& bucket);
   /// Queues the kernel that brings the words of the last `write` to the device.
@@ -77,7 +80,7 @@ class StepBuffers {
   const ScheduledBatch* batch_ = nullptr;
   const LogitRows* rows_ = nullptr;
   std::vector<SequenceBlocks> sequences_;
-  int64_t num_list_words_ = 0;
+  bool graph_can_sample_ = true;
   /// Whether the step's tensors are in `Memory::model_inputs`.
   bool inputs_are_copied_ = false;
 };

@@ -68,7 +68,7 @@ bool StepLoop::wait_for_work(Clock::time_point deadline) {
 bool StepLoop::has_room_in_flight() {
   const int64_t in_flight = num_planned_ - num_committed_;
   // A logits processor is shown all tokens so far, so its last one must be committed first.
-  return in_flight == 0 || (in_flight < depth_ && !flight(num_planned_ - 1).processes_logits);
+  return in_flight == 0 || (in_flight < depth_ && !flight(num_planned_ - 1).rows.are_processed);
 }
 
 bool StepLoop::launch_next() {
@@ -82,9 +82,9 @@ bool StepLoop::launch_next() {
   pool_.copy_blocks(batch.copies);
   plan_rows(step);
   const StepBucket size = buffers_.analyze(batch, step.rows);
-  const Graph graph = graphs_.choose(size, step.processes_logits || !buffers_.fits_graph());
+  const Graph graph = graphs_.choose(size);
   step.results = buffers_.write(graph.bucket);
-  if (graph.handle != nullptr && !has_other_ranks_) {
+  if (graph.handle != nullptr && buffers_.graph_can_sample() && !has_other_ranks_) {
     pool_.stream().launch_graph(graph.handle);
     pool_.stream().record(step.done);
   } else {
@@ -175,7 +175,7 @@ void StepLoop::plan_rows(Flight& step) const {
                                       .output_token_ids = {output.begin(), output.end()}});
     }
   }
-  step.processes_logits = !step.rows_to_process.empty();
+  step.rows.are_processed = !step.rows_to_process.empty();
 }
 
 void StepLoop::require_open(const Step& step) const {
@@ -187,10 +187,14 @@ void StepLoop::require_no_open_step() const {
   require_state(!open_step_, "the last step is still open; call finish_step or fail first");
 }
 
+std::optional<TensorView> StepLoop::launch_graph() {
+  require_state(open_step_->has_graph, "this step has no graph; run the model");
+  const Graph graph = graphs_.find(open_step_->bucket);
+  pool_.stream().launch_graph(graph.handle);
+  return buffers_.graph_can_sample() ? std::nullopt : std::optional(graph.logits);
+}
+
 void StepLoop::finish_step() {
-  if (open_step_->has_graph) {
-    pool_.stream().launch_graph(graphs_.find(open_step_->bucket).handle);
-  }
   pool_.stream().record(flight(num_planned_ - 1).done);
   open_step_.reset();
   buffers_.end_lease();
@@ -290,11 +294,14 @@ std::shared_ptr<Step> StepLoop::capture_step(const StepBucket& bucket, StreamHan
   return buffers_.view(bucket);
 }
 
-void StepLoop::add_graph(const StepBucket& bucket, runtime::gpu::GraphHandle graph) {
+void StepLoop::add_graph(const StepBucket& bucket, runtime::gpu::GraphHandle graph,
+                         const TensorView& logits) {
   Graph& entry = graph_of(bucket);
   require(graph != nullptr, "the graph's handle is null");
   pool_.stream().upload_graph(graph);
   entry.handle = graph;
+  entry.logits = logits;
+  entry.logits.stream = pool_.stream().handle();
 }
 
 }  // namespace twinllm

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -35,7 +36,7 @@ class StepLoop {
            const std::shared_ptr<KVCacheManager>& cache,
            std::shared_ptr<CacheTransceiver> transceiver, Channels& channels);
 
-  /// Runs until a step has no graph, the inbox says stop, there is no work at or after
+  /// Runs until a step needs the caller, the inbox says stop, there is no work at or after
   /// `idle_deadline`, or `slice_end` has passed.
   LoopExit run(Clock::time_point idle_deadline, Clock::time_point slice_end);
   /// Refuses words that do not describe a step that this rank can replay.
@@ -45,6 +46,8 @@ class StepLoop {
   /// Refuses anything but the step that was opened last.
   void require_open(const Step& step) const;
   void require_no_open_step() const;
+  /// Launches the open step's graph. Returns its logits if the caller must sample them.
+  std::optional<TensorView> launch_graph();
   /// The caller has queued the open step's work.
   void finish_step();
   /// Waits for the device, so that graphs and memory can be freed.
@@ -55,7 +58,8 @@ class StepLoop {
   [[nodiscard]] std::vector<StepBucket> graph_buckets() const;
   /// Queues on `stream` the upload of a step that is all padding, and returns that step.
   std::shared_ptr<Step> capture_step(const StepBucket& bucket, StreamHandle stream);
-  void add_graph(const StepBucket& bucket, runtime::gpu::GraphHandle graph);
+  void add_graph(const StepBucket& bucket, runtime::gpu::GraphHandle graph,
+                 const TensorView& logits);
 
  private:
   /// A step from its planning to its commit.
@@ -68,7 +72,6 @@ class StepLoop {
     std::vector<int32_t> row_sequences;
     std::span<const SampledToken> results;
     std::vector<LogitsRow> rows_to_process;
-    bool processes_logits = false;
     runtime::CudaEvent done;
     Clock::time_point planned_at;
     IterationStats stats;
