@@ -1,8 +1,12 @@
-"""Input far past each limit is refused by name, before it takes the memory that it asks for."""
+"""Input far past each limit is refused by name, before it takes the memory that it asks for.
+
+Input below the limits takes no more than it needs.
+"""
 
 import re
 import resource
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,6 +18,7 @@ from twinllm.autotune.recorded import read_recorded_space
 from twinllm.bench.traces import read_calls
 from twinllm.bindings import batch_manager, executor, moe
 from twinllm.cli.prompt_file import PromptFormat, read_prompts
+from twinllm.engine.outputs import CompletionOutput
 from twinllm.engine.shortage import ShortageError
 from twinllm.parity import inputs
 from twinllm.parity.errors import ParityError
@@ -82,6 +87,38 @@ def endless_file(tmp_path):
 def test_settings_of_a_request(llm, name, make, cause):
     with refused(cause):
         llm.generate([5], greedy(min_tokens=1, **{name: make()}))
+
+
+@pytest.mark.parametrize("one_for_each", [False, True])
+def test_long_settings_are_held_once_for_many_prompts(folder, one_for_each):
+    settings = {"logit_bias": dict.fromkeys(range(4096), 1.0), "min_tokens": 1}
+    if one_for_each:
+        params = [greedy(1, seed=seed, **settings) for seed in range(800)]
+    else:
+        params = greedy(1, stop_token_ids=list(range(4000)), **settings)
+    prompts = [{"prompt_token_ids": [5], "cache_salt": str(index)} for index in range(800)]
+    options = {"hf_overrides": {"vocab_size": 4096}, "max_num_seqs": 16, "num_kv_blocks": 16}
+    with LLM(folder, device="cpu", load_format="dummy", seed=0, **options) as llm, memory_cap():
+        outputs = llm.generate(prompts, params, priority=range(800), use_tqdm=False)
+    assert [output.outputs[0].finish_reason for output in outputs] == ["length"] * 800
+
+
+def test_joining_outputs_does_not_read_every_sample(llm):
+    class Counted(CompletionOutput):
+        num_reads = 0
+
+        def __getattribute__(self, name):
+            Counted.num_reads += 1
+            return super().__getattribute__(name)
+
+    [whole] = llm.generate([5], greedy(1))
+    order = [*range(1, 1000), 0]
+    for index in order:
+        whole.add(replace(whole, outputs=[Counted(index, "a", [index])]))
+    assert Counted.num_reads < 30 * len(order)
+    assert [(one.index, one.token_ids[-1]) for one in whole.outputs] == [
+        (n, n) for n in range(1000)
+    ]
 
 
 def test_prompts(llm):

@@ -47,6 +47,48 @@ def test_streaming_gives_new_tokens_and_one_final_response(make):
     assert {part.client_id for part in parts} == {77}
 
 
+@pytest.mark.parametrize("steps_between_reads", [1, 7, 1000])
+def test_a_stream_lists_only_the_samples_with_news(make, steps_between_reads):
+    engine = make(max_batch_size=4)
+    request = ex.Request(
+        prompt(5),
+        3,
+        sampling_config=ex.SamplingConfig(num_return_sequences=40, seed=1),
+        output_config=ex.OutputConfig(return_log_probs=True),
+    )
+    [whole] = engine.generate(request)
+    request.streaming = True
+    request_id = engine.executor.enqueue_request(request)
+    engine.executor.cancel_request(request_id, 30)  # Its news comes before that of earlier samples.
+    parts = []
+    while not (parts and parts[-1].is_final):
+        for _ in range(steps_between_reads):
+            engine.step()
+        parts += [response.result for response in engine.executor.await_responses(timeout=0)]
+    assert sum(len(part.sample_indices) for part in parts[:-1]) <= 40 * 3
+    assert parts[-1].sample_indices == whole.sample_indices == list(range(40))
+    tokens, sums = [[] for _ in range(40)], [0] * 40
+    for part in parts:
+        assert part.sample_indices == sorted(set(part.sample_indices))
+        for entry, sample in enumerate(part.sample_indices):
+            tokens[sample] += part.output_token_ids[entry]
+            sums[sample] += sum(token.log_prob for token in part.log_probs[entry])
+            assert part.cum_log_probs[entry] == pytest.approx(sums[sample], abs=1e-4)
+    assert tokens == [[] if n == 30 else ids for n, ids in enumerate(whole.output_token_ids)]
+
+
+def test_a_copy_with_another_prompt():
+    settings = {
+        "stop_words": [[3, 1], [2]],
+        "sampling_config": ex.SamplingConfig(logit_bias={1: 2}),
+    }
+    first = ex.Request([1], 4, **settings)
+    second = first.with_prompt([5, 6])
+    assert second == ex.Request([5, 6], 4, **settings)
+    second.stop_words, second.sampling_config.logit_bias = [[7]], {7: 1}
+    assert first == ex.Request([1], 4, **settings)
+
+
 def test_prompt_logprobs_arrive_whole_in_the_first_response(make):
     engine = make(max_num_tokens=8)
     engine.generate(greedy(prompt(30), 1))  # The second sample finds this cached and runs ahead.

@@ -77,8 +77,6 @@ def test_bad_prompts_and_messages(server):
         (["a"] * 4097, "4096"),
     ]:
         assert_refused(server, COMPLETIONS, {"prompt": prompt}, "prompt", word)
-    many = {"prompt": ["a"] * 32, "n": 128, "logit_bias": dict.fromkeys(range(300), 1)}
-    assert_refused(server, COMPLETIONS, many, "logit_bias", "1048576")
     image = {"type": "image_url", "image_url": {"url": "data:,"}}
     for message, param, word in [
         ({"role": "user", "content": [image]}, "messages[0].content[0]", "image_url"),

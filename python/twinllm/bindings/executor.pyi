@@ -1169,6 +1169,13 @@ class Request:
     @streaming.setter
     def streaming(self, value: bool) -> None: ...
 
+    def with_prompt(
+        self,
+        input_token_ids: twinllm.protocols.Integers,
+    ) -> Request:
+        """A copy with another prompt. It shares the stop words and the biases, at no cost for their
+        size."""
+
 class RequestPerfMetrics:
     """Times from a request's arrival. What never happened is None."""
 
@@ -1307,12 +1314,13 @@ class Response:
     def result(self, value: Result) -> None: ...
 
 class Result:
-    """What a request has produced since its last response. The outer lists have one entry for
-    each sample."""
+    """What a request has produced since its last response. The outer lists have an entry for
+    each of `sample_indices`."""
 
     def __init__(
         self,
         is_final: bool = False,
+        sample_indices: twinllm.protocols.Integers = [],
         output_token_ids: collections.abc.Sequence[twinllm.protocols.Integers] = [],
         finish_reasons: collections.abc.Sequence[FinishReason] = [],
         log_probs: collections.abc.Sequence[collections.abc.Sequence[TokenLogProbs]] = [],
@@ -1364,7 +1372,7 @@ class Result:
 
     @property
     def finish_reasons(self) -> list[FinishReason]:
-        """Each stays set once its sample has ended."""
+        """NOT_FINISHED until a sample has ended."""
 
     @finish_reasons.setter
     def finish_reasons(
@@ -1422,6 +1430,13 @@ class Result:
         self,
         value: RequestPerfMetrics | None,
     ) -> None: ...
+
+    @property
+    def sample_indices(self) -> list[int]:
+        """Ascending: the samples with news, or all of them in a final result."""
+
+    @sample_indices.setter
+    def sample_indices(self, value: twinllm.protocols.Integers) -> None: ...
 
 class SamplingConfig:
     """How a request picks its tokens. The settings apply in this order: logit_bias and

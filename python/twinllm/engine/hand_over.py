@@ -72,7 +72,7 @@ def _count_shared_blocks(states: Sequence[RequestState], size: int) -> int:
     nodes: dict[tuple[object, ...], int] = {}
     total = 0
     for state in states:
-        parent: object = state.params.cache_salt
+        parent: object = state.request.cache_salt
         ids = state.prompt_ids.listed
         # The block of a prompt's last token is always its own.
         for end in range(size, len(ids), size):

@@ -1,6 +1,8 @@
 """What a request returns. Names and meanings are vLLM's."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import ClassVar
 
 from twinllm.bindings.executor import RequestPerfMetrics
@@ -17,6 +19,8 @@ class Logprob:
 
 # By token id: the token at one position, then its likeliest alternatives.
 Logprobs = dict[int, Logprob]
+
+_index_of = attrgetter("index")
 
 
 @dataclass
@@ -72,11 +76,13 @@ class RequestOutput:
 
     def add(self, later: "RequestOutput") -> None:
         """Appends what a stream gave next for the same request."""
-        samples = {sample.index: sample for sample in self.outputs}
+        samples = self.outputs
         for sample in later.outputs:
-            if samples.setdefault(sample.index, sample) is not sample:
-                samples[sample.index].add(sample)
-        self.outputs = [samples[index] for index in sorted(samples)]
+            place = bisect_left(samples, sample.index, key=_index_of)
+            if place < len(samples) and samples[place].index == sample.index:
+                samples[place].add(sample)
+            else:
+                samples.insert(place, sample)
         self.prompt_logprobs = self.prompt_logprobs or later.prompt_logprobs
         self.finished, self.metrics = later.finished, later.metrics
         self.num_cached_tokens = later.num_cached_tokens

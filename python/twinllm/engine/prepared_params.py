@@ -3,6 +3,7 @@
 import inspect
 from dataclasses import dataclass
 
+from twinllm.bindings.executor import Request
 from twinllm.engine.sampling_params import LogitsProcessor, SamplingParams
 from twinllm.engine.stop_strings import StopStrings
 from twinllm.engine.token_bans import AllowedTokens, BadWords
@@ -21,6 +22,7 @@ class Processor:
 @dataclass(slots=True)
 class PreparedParams:
     params: SamplingParams  # A copy, so that the caller may change theirs while the requests run.
+    request: Request  # Without a prompt. Its copies share the stop ids and the biases.
     stops: StopStrings | None
     processors: list[Processor]
     bans: list[AllowedTokens | BadWords]

@@ -4,20 +4,19 @@ import hashlib
 import random
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from numbers import Number
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 
-from twinllm.bindings.executor import ContextPhaseParams, RequestType
+from twinllm.bindings.executor import ContextPhaseParams, Request, RequestType
 from twinllm.engine.config import EngineConfig
 from twinllm.engine.model_defaults import ModelDefaults
 from twinllm.engine.prepared_params import PreparedParams, Processor
 from twinllm.engine.prompt_ids import PromptIds
 from twinllm.engine.request_state import RequestState
-from twinllm.engine.sampling_params import SamplingParams
+from twinllm.engine.sampling_params import SamplingParams, core_priority
 from twinllm.engine.stop_strings import StopStrings
 from twinllm.engine.token_bans import AllowedTokens, BadWords
 from twinllm.engine.tokenizer import Tokenizer
@@ -35,7 +34,7 @@ _DICT_KEYS = ("prompt", "prompt_token_ids", "cache_salt", "ticket")
 class _Draft(NamedTuple):
     text: str | None
     ids: Sequence[int] | None  # None while the text is still to be encoded.
-    params: SamplingParams
+    cache_salt: str | None = None  # In place of that in the params.
     prefilled: ContextPhaseParams | None = None
 
 
@@ -87,13 +86,10 @@ class RequestBuilder:
         listed, drafts, states = _as_list(prompts), [], []
         if priority is not None and len(priority) != len(listed):
             raise ValueError(f"there are {len(listed)} prompts but {len(priority)} priorities")
-        prepared = self._one_for_each(params, len(listed))
-        for index, one in enumerate(prepared):
+        prepared = self._one_for_each(params, len(listed), streamed)
+        for index, prompt in enumerate(listed):
             with naming_prompt(index):
-                own = one.params
-                if priority is not None:
-                    own = replace(own, priority=priority[index])
-                drafts.append(self._draft(listed[index], own))
+                drafts.append(self._draft(prompt, prepared[index].params))
         # Texts are encoded together, which the tokenizer does on several threads.
         texts = [draft.text for draft in drafts if draft.ids is None and draft.text is not None]
         encoded = iter(
@@ -102,12 +98,15 @@ class RequestBuilder:
         for index, draft in enumerate(drafts):
             with naming_prompt(index):
                 ids = next(encoded) if draft.ids is None else draft.ids
-                states.append(self._state(index, draft, ids, prepared[index], streamed))
+                state = self._state(index, draft, ids, prepared[index], streamed)
+                if priority is not None:
+                    state.request.priority = core_priority(priority[index])
+                states.append(state)
         return states
 
-    def _one_for_each(self, params: Params, count: int) -> list[PreparedParams]:
+    def _one_for_each(self, params: Params, count: int, streamed: bool) -> list[PreparedParams]:
         if params is None or isinstance(params, SamplingParams):
-            return [self._prepared(params or self._defaults.params)] * count
+            return [self._prepared(params or self._defaults.params, streamed)] * count
         listed = list(params) if isinstance(params, Iterable) else [params]
         if not all(isinstance(one, SamplingParams) for one in listed):
             raise TypeError(f"sampling_params must be SamplingParams, not {params!r:.80}")
@@ -117,12 +116,22 @@ class RequestBuilder:
         for index, one in enumerate(listed):
             if id(one) not in prepared:
                 with naming_prompt(index):
-                    prepared[id(one)] = self._prepared(one)
+                    prepared[id(one)] = self._prepared(one, streamed)
         return [prepared[id(one)] for one in listed]
 
-    def _prepared(self, given: SamplingParams) -> PreparedParams:
+    def _prepared(self, given: SamplingParams, streamed: bool) -> PreparedParams:
         params = given.clone()
         params.check_python_fields()  # They may have been set since the constructor did.
+        if params.stop and self._tokenizer is None:
+            raise ValueError("stop strings need a tokenizer, but skip_tokenizer_init is set")
+        request = params.to_request(
+            end_ids=self._defaults.end_ids,
+            defaults=self._defaults.sampling,
+            streaming=streamed
+            or bool(params.stop)
+            or (self._streams_logprobs and params.wants_logprobs),
+        )
+        params.logit_bias = None  # Only the core reads it.
         bans: list[AllowedTokens | BadWords] = []
         if params.allowed_token_ids is not None:
             bans.append(AllowedTokens(params.allowed_token_ids, self._vocab_size))
@@ -130,22 +139,37 @@ class RequestBuilder:
             bans.append(BadWords(words, self.tokenizer, self._max_model_len, self._vocab_size))
         stops = StopStrings(params.stop_strings) if params.stop else None
         return PreparedParams(
-            params, stops, [*map(Processor, params.logits_processors or ())], bans
+            params, request, stops, [*map(Processor, params.logits_processors or ())], bans
         )
 
     def _draft(self, prompt: Prompt, params: SamplingParams) -> _Draft:
-        text: str | None = None
+        text = salt = None
         if isinstance(prompt, Mapping):
-            if (salt := prompt.get("cache_salt")) is not None:
-                params = replace(params, cache_salt=salt)
-            text, content = prompt.get("prompt"), _content_of_dict(prompt)
+            text, salt = prompt.get("prompt"), prompt.get("cache_salt")
+            content = _content_of_dict(prompt)
             if "ticket" in prompt:
-                return _draft_of_ticket(prompt, params)
+                return _draft_of_ticket(prompt, params.cache_salt if salt is None else salt)
             prompt = content
         if not isinstance(prompt, str):
-            return _Draft(text, _as_ids(prompt), params)
+            return _Draft(text, _as_ids(prompt), salt)
         self.tokenizer.check_text(prompt, self._max_model_len)
-        return _Draft(prompt, None, params)
+        return _Draft(prompt, None, salt)
+
+    def _request(self, draft: _Draft, ids: Sequence[int], prepared: PreparedParams) -> Request:
+        request = prepared.request.with_prompt(ids)
+        if draft.cache_salt is not None:
+            request.cache_salt = draft.cache_salt
+        if self._salt_prefix is not None:
+            salt = f"{self._salt_prefix}{request.cache_salt or ''}".encode()
+            request.cache_salt = hashlib.sha256(salt).hexdigest()
+        if self._seeds is not None:
+            seed = self._seeds.getrandbits(64)
+            if prepared.params.seed is None:
+                request.sampling_config.seed = seed
+        if draft.prefilled is not None:
+            request.request_type = RequestType.GENERATION_ONLY
+            request.context_phase_params = draft.prefilled
+        return request
 
     def _state(
         self,
@@ -155,26 +179,7 @@ class RequestBuilder:
         prepared: PreparedParams,
         streamed: bool,
     ) -> RequestState:
-        params = draft.params
-        if params.stop and self._tokenizer is None:
-            raise ValueError("stop strings need a tokenizer, but skip_tokenizer_init is set")
-        if self._salt_prefix is not None:
-            salt = f"{self._salt_prefix}{params.cache_salt or ''}".encode()
-            params = replace(params, cache_salt=hashlib.sha256(salt).hexdigest())
-        defaults = self._defaults.sampling
-        if self._seeds is not None:
-            defaults = defaults | {"seed": self._seeds.getrandbits(64)}
-        request = params.to_request(
-            ids,
-            end_ids=self._defaults.end_ids,
-            defaults=defaults,
-            streaming=streamed
-            or bool(params.stop)
-            or (self._streams_logprobs and params.wants_logprobs),
-        )
-        if draft.prefilled is not None:
-            request.request_type = RequestType.GENERATION_ONLY
-            request.context_phase_params = draft.prefilled
+        params, request = prepared.params, self._request(draft, ids, prepared)
         return RequestState(
             request=request,
             params=params,
@@ -235,14 +240,12 @@ def _content_of_dict(prompt: Mapping[str, Any]) -> Any:
     return prompt.get("prompt") if ids is None else ids
 
 
-def _draft_of_ticket(prompt: Mapping[str, Any], params: SamplingParams) -> _Draft:
+def _draft_of_ticket(prompt: Mapping[str, Any], salt: str | None) -> _Draft:
     if not isinstance(ticket := prompt["ticket"], bytes):
         raise TypeError(
             f"a ticket is the bytes from a finished prefill, not {type(ticket).__name__}"
         )
     prefilled = ContextPhaseParams.from_bytes(ticket)
-    if not params.cache_salt and (salt := prefilled.cache_salt()):
-        params = replace(params, cache_salt=salt)
     given = prompt.get("prompt_token_ids")
     ids = prefilled.prompt_token_ids() if given is None else _as_ids(given)
-    return _Draft(prompt.get("prompt"), ids, params, prefilled)
+    return _Draft(prompt.get("prompt"), ids, salt or prefilled.cache_salt() or salt, prefilled)

@@ -47,13 +47,14 @@ class RequestState:
 
     def update(self, request_id: int, result: Result) -> tuple[RequestOutput | None, list[int]]:
         """Returns what the reader gets, if anything, and the samples that met a stop string."""
-        logprobs = result.log_probs if self.params.logprobs is not None else None
+        indices = result.sample_indices
+        logprobs = result.log_probs if self.params.logprobs is not None else [()] * len(indices)
         samples = [
-            self._sample(index, ids, _FINISH_REASONS[reason], logprobs[index] if logprobs else [])
-            for index, (ids, reason) in enumerate(
-                zip(result.output_token_ids, result.finish_reasons, strict=True)
+            self._sample(index, ids, _FINISH_REASONS[reason], entries)
+            for index, ids, reason, entries in zip(
+                indices, result.output_token_ids, result.finish_reasons, logprobs, strict=True
             )
-            if index not in self._ended and (ids or reason is not FinishReason.NOT_FINISHED)
+            if index not in self._ended
         ]
         finished = result.is_final
         output = RequestOutput(

@@ -29,6 +29,15 @@ _SWITCHES = ("ignore_eos", "detokenize", "skip_special_tokens", "include_stop_st
 _PRIORITY_SCALE = 1024
 
 
+def core_priority(priority: float) -> float:
+    """The core's priorities are from 0 to 1, and higher goes first."""
+    if not isinstance(priority, int | Real):
+        raise TypeError(f"priority must be a number, not {priority!r:.80}")
+    if not abs(priority) <= 2**64:
+        raise ValueError("priority must be from -2**64 to 2**64")
+    return 0.5 - 0.5 * priority / (abs(priority) + _PRIORITY_SCALE)
+
+
 @dataclass(kw_only=True)
 class SamplingParams:
     """The settings of one request.
@@ -79,7 +88,7 @@ class SamplingParams:
             if isinstance(value, Iterable) and not isinstance(value, Sequence):
                 setattr(self, name, value.tolist() if hasattr(value, "tolist") else list(value))
         self.check_python_fields()
-        self.to_request([0])
+        self.to_request()
 
     @classmethod
     def from_optional(cls, **settings: Any) -> Self:
@@ -106,16 +115,18 @@ class SamplingParams:
 
     def to_request(
         self,
-        prompt_ids: Sequence[int],
         *,
         end_ids: Sequence[int] = (),
         defaults: Mapping[str, Any] | None = None,
         streaming: bool = False,
     ) -> Request:
-        """The core's request, which checks every range. `defaults` fill the fields left at None."""
+        """The core's request, which checks every range, for `Request.with_prompt` to copy.
+
+        `defaults` fill the fields left at None.
+        """
         stop_ids = [*(self.stop_token_ids or ()), *(() if self.ignore_eos else end_ids)]
         request = Request(
-            prompt_ids,
+            (),
             2**31 - 1 if self.max_tokens is None else self.max_tokens,
             streaming=streaming,
             sampling_config=self._sampling_config(defaults or {}),
@@ -127,7 +138,7 @@ class SamplingParams:
                 return_perf_metrics=True,
             ),
             stop_words=[[token] for token in stop_ids],
-            priority=0.5 - 0.5 * self.priority / (abs(self.priority) + _PRIORITY_SCALE),
+            priority=core_priority(self.priority),
             allotted_time=self.allotted_time,
             cache_salt=self.cache_salt,
             kv_cache_retention_config=self.kv_cache_retention_config,
@@ -168,10 +179,6 @@ class SamplingParams:
         for name in _SWITCHES:
             if (value := getattr(self, name)) not in (False, True):
                 raise TypeError(f"{name} must be True or False, not {value!r:.80}")
-        if not isinstance(self.priority, int | Real):
-            raise TypeError(f"priority must be a number, not {self.priority!r:.80}")
-        if not abs(self.priority) <= 2**64:
-            raise ValueError("priority must be from -2**64 to 2**64")
         if (count := len(self.stop_token_ids or ())) > MAX_STOP_IDS:
             raise ValueError(f"stop_token_ids has {count} ids; the limit is {MAX_STOP_IDS}")
         stops = self.stop_strings

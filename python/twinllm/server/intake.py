@@ -25,7 +25,7 @@ from twinllm.server.protocol import (
 )
 from twinllm.server.replies import ChatReply, CompletionReply, Reply
 from twinllm.server.responses import GenerationResponse
-from twinllm.server.settings import BODY_SECONDS, MAX_CHOICES, MAX_LISTED_IDS, ServerSettings
+from twinllm.server.settings import BODY_SECONDS, MAX_CHOICES, ServerSettings
 
 _LARGE_BODY_BYTES = 64 * 2**10
 _HELLO = b'{"messages": [{"role": "user", "content": "Hello"}]}'
@@ -140,14 +140,6 @@ class Intake:
                 "prompt",
                 f"has {request.num_prompts} prompts, and the limit at n={request.n} is {limit}; "
                 "split the request",
-            )
-        num_choices = request.num_prompts * request.n
-        num_biases, num_stops = len(request.logit_bias or ()), len(request.stop_token_ids or ())
-        if num_choices * (num_biases + num_stops) > MAX_LISTED_IDS:
-            raise refusal(
-                "logit_bias" if num_biases > num_stops else "stop_token_ids",
-                f"is too long: {num_choices} choices times {num_biases + num_stops} biases and "
-                f"stop ids exceed the limit of {MAX_LISTED_IDS}; split the request",
             )
 
     def _check_room(self, num_prompts: int) -> None:

@@ -55,7 +55,8 @@ class Reply(ABC, Generic[_Request]):
         self._gives_ids = request.return_token_ids or llm.config.args.skip_tokenizer_init
         self._prompt_tokens = sum(map(len, prompts))
         self._completion_tokens = 0
-        self._cached_tokens: dict[int, int] = {}
+        self._cached_tokens = 0
+        self._cached_by_prompt = [0] * len(prompts)
         self._begun: set[int] = set()
         self._logprob_writers: dict[int, LogprobWriter] = {}
         # Each prompt's echo, from its first output, which alone has its logprobs.
@@ -150,7 +151,10 @@ class Reply(ABC, Generic[_Request]):
             choice |= self._about_prompt(output)
         self._begun.add(index)
         self._completion_tokens += len(sample.token_ids)
-        self._cached_tokens[output.prompt_index] = output.num_cached_tokens
+        self._cached_tokens += (
+            output.num_cached_tokens - self._cached_by_prompt[output.prompt_index]
+        )
+        self._cached_by_prompt[output.prompt_index] = output.num_cached_tokens
         return choice
 
     def _usage_tail(self) -> str:
@@ -158,7 +162,7 @@ class Reply(ABC, Generic[_Request]):
             "prompt_tokens": self._prompt_tokens,
             "completion_tokens": self._completion_tokens,
             "total_tokens": self._prompt_tokens + self._completion_tokens,
-            "prompt_tokens_details": {"cached_tokens": sum(self._cached_tokens.values())},
+            "prompt_tokens_details": {"cached_tokens": self._cached_tokens},
         }
         return f'],"usage":{_to_json(usage)}}}'
 

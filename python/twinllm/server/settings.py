@@ -6,7 +6,6 @@ from typing import Any
 
 MAX_N = 128
 MAX_CHOICES = 4096  # Prompts times n, in one request.
-MAX_LISTED_IDS = 2**20  # Choices times biases and stop ids, of which each choice holds a copy.
 MAX_MESSAGES = 16384
 MAX_HEAD_BYTES = 64 * 2**10  # A request's URL and headers.
 BODY_SECONDS = 60  # For a request's body to arrive.

@@ -8,13 +8,13 @@ namespace {
 
 RequestPtr make_request(uint64_t request_id, std::vector<int32_t> input_tokens,
                         int32_t max_new_tokens, std::optional<int32_t> end_id,
-                        std::optional<std::vector<std::vector<int32_t>>> stop_words,
-                        int32_t min_tokens, double priority, std::optional<std::string> cache_salt,
+                        std::optional<StopWords> stop_words, int32_t min_tokens, double priority,
+                        std::optional<std::string> cache_salt,
                         std::optional<KvCacheRetentionConfig> retention, bool skip_block_reuse,
                         std::optional<uint64_t> parent_request_id) {
   LlmRequestOptions options{
       .end_id = end_id,
-      .stop_words = std::move(stop_words).value_or(std::vector<std::vector<int32_t>>{}),
+      .stop_words = std::move(stop_words).value_or(StopWords()),
       .min_tokens = min_tokens,
       .priority = priority,
       .cache_salt = std::move(cache_salt).value_or(""),

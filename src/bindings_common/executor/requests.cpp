@@ -4,6 +4,12 @@
 namespace twinllm::bindings {
 namespace {
 
+Request with_prompt(const Request& request, std::vector<int32_t> input_token_ids) {
+  Request copy = request;
+  copy.input_token_ids = std::move(input_token_ids);
+  return copy;
+}
+
 void bind(Module& m) {
   ValueClass<OutputConfig>(m, "OutputConfig", "What a request's results hold beside its tokens.")
       .field("return_log_probs", &OutputConfig::return_log_probs,
@@ -39,7 +45,11 @@ void bind(Module& m) {
       .field("request_type", &Request::request_type,
              "CONTEXT_ONLY ends after one token, with a ticket for another executor.")
       .field("context_phase_params", &Request::context_phase_params,
-             "What a GENERATION_ONLY request goes on from.");
+             "What a GENERATION_ONLY request goes on from.")
+      .method("with_prompt", with_prompt,
+              "A copy with another prompt. It shares the stop words and the biases, at no cost for "
+              "their size.",
+              {"input_token_ids"});
 }
 
 const Registration kRegistration("executor", bind);

@@ -15,11 +15,13 @@ void bind_responses(Module& m) {
 
   ValueClass<Result>(m, "Result",
                      "What a request has produced since its last response. The outer lists have "
-                     "one entry for each sample.")
+                     "an entry for each of `sample_indices`.")
       .field("is_final", &Result::is_final, "All samples have ended and released their blocks.")
+      .field("sample_indices", &Result::sample_indices,
+             "Ascending: the samples with news, or all of them in a final result.")
       .field("output_token_ids", &Result::output_token_ids,
              "New tokens only, with the end id or stop word if there is one.")
-      .field("finish_reasons", &Result::finish_reasons, "Each stays set once its sample has ended.")
+      .field("finish_reasons", &Result::finish_reasons, "NOT_FINISHED until a sample has ended.")
       .field("log_probs", &Result::log_probs, "One for each new token, if asked for.")
       .field("cum_log_probs", &Result::cum_log_probs, "The sums of the logprobs so far.")
       .field("prompt_log_probs", &Result::prompt_log_probs,

@@ -22,12 +22,6 @@ void SamplingConfig::validate() const {
   require(num_return_sequences >= 1 && num_return_sequences <= kMaxReturnSequences,
           "num_return_sequences (n) must be from 1 to ", kMaxReturnSequences, ", got ",
           num_return_sequences);
-  require(std::ssize(logit_bias) <= kMaxBiasedTokens, "logit_bias may hold at most ",
-          kMaxBiasedTokens, " tokens, got ", logit_bias.size());
-  for (const auto& [token, bias] : logit_bias) {
-    require(token >= 0, "logit_bias holds the negative token id ", token);
-    require(std::isfinite(bias), "logit_bias must be finite, got ", bias, " for token id ", token);
-  }
 }
 
 }  // namespace twinllm

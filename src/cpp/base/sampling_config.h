@@ -1,13 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
+
+#include "base/logit_bias.h"
 
 namespace twinllm {
 
-/// The most tokens that one request may bias, and the most that `min_tokens` may hold back.
-inline constexpr int32_t kMaxBiasedTokens = 4096;
 inline constexpr int32_t kMaxReturnSequences = 16384;
 
 /// How a request picks its tokens. The settings apply in this order: `logit_bias` and
@@ -28,8 +27,7 @@ struct SamplingConfig {
   double presence_penalty = 0;
   double frequency_penalty = 0;
   int32_t num_return_sequences = 1;
-  /// Token id to the amount added to its logit.
-  std::map<int32_t, double> logit_bias;
+  LogitBias logit_bias;
 
   bool operator==(const SamplingConfig&) const = default;
   void validate() const;

@@ -5,6 +5,7 @@
 #include <limits>
 #include <numbers>
 #include <random>
+#include <utility>
 
 #include "base/error.h"
 #include "base/sampling_noise.h"
@@ -45,26 +46,37 @@ PlannedRow plan_settings(const SamplingConfig& config, int32_t vocab_size) {
   return row;
 }
 
-std::vector<TokenBias> list_biases(const SamplingConfig& config, int32_t vocab_size,
-                                   std::span<const int32_t> banned) {
-  std::map<int32_t, float> biases;
-  for (const auto& [token, bias] : config.logit_bias) {
-    require(token < vocab_size, "logit_bias holds the token id ", token,
+void check_vocabulary(const LogitBias& logit_bias, const SharedTokens& end_ids,
+                      int32_t vocab_size) {
+  if (!logit_bias.given().empty()) {
+    const int32_t highest = logit_bias.given().rbegin()->first;
+    require(highest < vocab_size, "logit_bias holds the token id ", highest,
             ", outside the vocabulary of ", vocab_size);
-    biases[token] = narrow(bias);
   }
-  require(std::ssize(banned) <= kMaxBiasedTokens, "min_tokens can hold back at most ",
-          kMaxBiasedTokens, " end and stop ids, got ", banned.size());
-  for (const int32_t token : banned) {
-    require(token >= 0 && token < vocab_size, "the end or stop id ", token,
-            " is outside the vocabulary of ", vocab_size);
-    biases[token] = -std::numeric_limits<float>::infinity();
+  if (end_ids) {
+    require(std::ssize(*end_ids) <= kMaxBiasedTokens, "min_tokens can hold back at most ",
+            kMaxBiasedTokens, " end and stop ids, got ", end_ids->size());
+    for (const int32_t token : {end_ids->front(), end_ids->back()}) {
+      require(token >= 0 && token < vocab_size, "the end or stop id ", token,
+              " is outside the vocabulary of ", vocab_size);
+    }
   }
+}
+
+/// `held_back` is sorted, and so is the result.
+std::vector<TokenBias> list_biases(const LogitBias& logit_bias,
+                                   std::span<const int32_t> held_back) {
   std::vector<TokenBias> list;
-  list.reserve(biases.size());
-  for (const auto& [token, bias] : biases) {
-    list.push_back({token, bias});
+  list.reserve(held_back.size() + logit_bias.given().size());
+  for (const int32_t token : held_back) {
+    list.push_back({token, -std::numeric_limits<float>::infinity()});
   }
+  for (const auto& [token, bias] : logit_bias.given()) {
+    list.push_back({token, narrow(bias)});
+  }
+  // The merge is stable, so a token that is held back loses its bias.
+  std::ranges::inplace_merge(list, list.begin() + std::ssize(held_back), {}, &TokenBias::token);
+  list.erase(std::ranges::unique(list, {}, &TokenBias::token).begin(), list.end());
   return list;
 }
 
@@ -79,20 +91,19 @@ std::vector<int32_t> prompt_history(std::span<const int32_t> prompt) {
 }  // namespace
 
 SamplingState::SamplingState(const SamplingConfig& config, int32_t vocab_size,
-                             std::span<const int32_t> prompt, std::span<const int32_t> end_ids,
+                             std::span<const int32_t> prompt, SharedTokens end_ids,
                              int32_t sample_index)
     : prompt_len_(static_cast<int32_t>(prompt.size())),
       min_tokens_(config.min_tokens),
       penalized_(config.repetition_penalty != 1 || config.presence_penalty != 0 ||
-                 config.frequency_penalty != 0) {
+                 config.frequency_penalty != 0),
+      logit_bias_(config.logit_bias),
+      end_ids_(min_tokens_ > 0 ? std::move(end_ids) : nullptr) {
   config.validate();
+  check_vocabulary(logit_bias_, end_ids_, vocab_size);
   settings_ = plan_settings(config, vocab_size);
   if (settings_.task == RowTask::kDraw) {
     stream_ = random_bits(random_bits(config.seed ? *config.seed : fresh_seed(), 0), sample_index);
-  }
-  biases_ = list_biases(config, vocab_size, {});
-  if (min_tokens_ > 0) {
-    biases_and_bans_ = list_biases(config, vocab_size, end_ids);
   }
   if (config.repetition_penalty != 1) {
     history_ = prompt_history(prompt);
@@ -114,6 +125,11 @@ void SamplingState::append(int32_t token) {
   }
 }
 
+void SamplingState::finish() {
+  biases_ = std::vector<TokenBias>();
+  history_ = std::vector<int32_t>();
+}
+
 PlannedRow SamplingState::next_row(bool token_in_flight) const {
   PlannedRow row = settings_;
   row.noise_key = random_bits(stream_, prompt_len_ + output_len_ + (token_in_flight ? 1 : 0));
@@ -124,7 +140,12 @@ PlannedRow SamplingState::next_row(bool token_in_flight) const {
 }
 
 std::span<const TokenBias> SamplingState::biases(bool token_in_flight) const {
-  return output_len_ + (token_in_flight ? 1 : 0) < min_tokens_ ? biases_and_bans_ : biases_;
+  const bool holds_back = end_ids_ && output_len_ + (token_in_flight ? 1 : 0) < min_tokens_;
+  if (holds_back != biases_hold_back_ || (biases_.empty() && !logit_bias_.given().empty())) {
+    biases_ = list_biases(logit_bias_, holds_back ? *end_ids_ : std::span<const int32_t>());
+    biases_hold_back_ = holds_back;
+  }
+  return biases_;
 }
 
 }  // namespace twinllm

@@ -6,6 +6,7 @@
 
 #include "base/sampling_config.h"
 #include "base/sampling_plan.h"
+#include "base/stop_words.h"
 
 namespace twinllm {
 
@@ -17,10 +18,13 @@ class SamplingState {
   /// request apart. Refuses a bad config, and biased or end ids outside the vocabulary; the caller
   /// has checked `prompt`.
   SamplingState(const SamplingConfig& config, int32_t vocab_size, std::span<const int32_t> prompt,
-                std::span<const int32_t> end_ids, int32_t sample_index = 0);
+                SharedTokens end_ids, int32_t sample_index = 0);
 
   /// Adds an output token once the host knows it.
   void append(int32_t token);
+
+  /// Frees what only a running sequence needs.
+  void finish();
 
   /// The settings for the next token, or for the one after it if `token_in_flight`.
   [[nodiscard]] PlannedRow next_row(bool token_in_flight) const;
@@ -34,8 +38,11 @@ class SamplingState {
   int32_t output_len_ = 0;
   int32_t min_tokens_;
   bool penalized_;
-  std::vector<TokenBias> biases_;
-  std::vector<TokenBias> biases_and_bans_;
+  LogitBias logit_bias_;
+  SharedTokens end_ids_;  // Null without `min_tokens`.
+  /// Listed when a step first asks, so that only running sequences have a list of their own.
+  mutable std::vector<TokenBias> biases_;
+  mutable bool biases_hold_back_ = false;
   std::vector<int32_t> history_;  // Empty without penalties.
 };
 

@@ -9,8 +9,6 @@
 namespace twinllm {
 namespace {
 
-/// Stop words are compared after every token.
-constexpr size_t kMaxStopWordTokens = 4096;
 constexpr size_t kMaxSaltBytes = 1024;
 constexpr int32_t kMaxLength = std::numeric_limits<int32_t>::max();
 
@@ -23,13 +21,6 @@ int32_t checked_length(const std::vector<int32_t>& prompt) {
 }  // namespace
 
 void LlmRequestOptions::validate() const {
-  size_t num_stop_tokens = 0;
-  for (const std::vector<int32_t>& word : stop_words) {
-    require(!word.empty(), "stop_words holds an empty word");
-    num_stop_tokens += word.size();
-  }
-  require(num_stop_tokens <= kMaxStopWordTokens, "stop_words may hold ", kMaxStopWordTokens,
-          " tokens in all, got ", num_stop_tokens);
   require(min_tokens >= 0, "min_tokens must not be negative, got ", min_tokens);
   require(priority >= 0 && priority <= 1, "priority must be from 0 to 1, got ", priority);
   require(cache_salt.size() <= kMaxSaltBytes, "cache_salt may hold ", kMaxSaltBytes, " bytes, got ",
@@ -74,10 +65,8 @@ FinishReason LlmRequest::reason_to_finish() const {
     if (output.back() == options_.end_id) {
       return FinishReason::kEndId;
     }
-    for (const std::vector<int32_t>& word : options_.stop_words) {
-      if (word.size() <= output.size() && std::equal(word.rbegin(), word.rend(), output.rbegin())) {
-        return FinishReason::kStopWords;
-      }
+    if (options_.stop_words.end(output)) {
+      return FinishReason::kStopWords;
     }
   }
   return num_generated_tokens() >= max_new_tokens_ ? FinishReason::kLength

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/stop_words.h"
 #include "kv_cache/block_table.h"
 #include "kv_cache/kv_cache_config.h"
 
@@ -37,7 +38,7 @@ enum class LlmRequestState : uint8_t {
 struct LlmRequestOptions {
   std::optional<int32_t> end_id;
   /// The request ends when its output ends with one of these.
-  std::vector<std::vector<int32_t>> stop_words;
+  StopWords stop_words;
   /// `end_id` and `stop_words` count only after this many generated tokens.
   int32_t min_tokens = 0;
   /// From 0 to 1. Higher is admitted first.

@@ -1,6 +1,7 @@
 #include "executor/job.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 #include "executor/hand_over.h"
@@ -8,7 +9,7 @@
 namespace twinllm {
 namespace {
 
-/// Each sample has its own copy of the prompt, the stop words and the biases.
+/// Each sample has its own copy of the prompt.
 constexpr int64_t kMaxRequestIds = int64_t{1} << 27;
 
 void check_request(const Request& request, int32_t vocab_size) {
@@ -18,29 +19,22 @@ void check_request(const Request& request, int32_t vocab_size) {
   if (request.end_id) {
     check_token_ids("end_id", {&*request.end_id, 1}, vocab_size);
   }
-  int64_t num_ids =
-      std::ssize(request.input_token_ids) + std::ssize(request.sampling_config.logit_bias);
-  for (const std::vector<int32_t>& word : request.stop_words) {
-    check_token_ids("stop_words (stop_token_ids)", word, vocab_size);
-    num_ids += std::ssize(word);
-  }
+  check_token_ids("stop_words (stop_token_ids)", request.stop_words.extremes(), vocab_size);
+  const int64_t num_ids = std::ssize(request.input_token_ids);
   const int32_t num_samples = request.sampling_config.num_return_sequences;
   require(num_samples * num_ids <= kMaxRequestIds, num_samples, " samples of ", num_ids,
           " token ids each exceed the limit of ", kMaxRequestIds, " in a request; ask for fewer");
 }
 
 /// The single tokens that end a request, which `min_tokens` holds back.
-std::vector<int32_t> list_end_ids(const Request& request) {
-  std::vector<int32_t> ids;
-  if (request.end_id) {
-    ids.push_back(*request.end_id);
+SharedTokens list_end_ids(const Request& request) {
+  SharedTokens stop_ids = request.stop_words.single_tokens();
+  if (!request.end_id || request.sampling_config.min_tokens == 0) {
+    return stop_ids;
   }
-  for (const std::vector<int32_t>& word : request.stop_words) {
-    if (word.size() == 1) {
-      ids.push_back(word.front());
-    }
-  }
-  return ids;
+  std::vector<int32_t> ids = stop_ids ? *stop_ids : std::vector<int32_t>();
+  ids.push_back(*request.end_id);
+  return share_tokens(std::move(ids));
 }
 
 /// Without room to spare, the first output token would copy a long prompt again, between two steps.
@@ -103,7 +97,7 @@ Job::Job(uint64_t id, const Request& request, int32_t vocab_size, const KVCacheM
 
 void Job::create_samples(const Request& request, int32_t max_new_tokens, int32_t vocab_size) {
   const SamplingConfig& config = request.sampling_config;
-  const std::vector<int32_t> end_ids = list_end_ids(request);
+  const SharedTokens end_ids = list_end_ids(request);
   LlmRequestOptions options = request.options();
   if (config.num_return_sequences > 1) {
     options.parent_request_id = id_;
@@ -121,6 +115,7 @@ void Job::add_first_tokens(const ContextPhaseParams& params) {
     Sample& sample = Sample::of(request);
     sample.add_new_token(params.first_gen_tokens[sample.index]);
     sample.sampling.append(params.first_gen_tokens[sample.index]);
+    note_news(sample);
     if (output_.return_log_probs) {
       sample.log_probs.push_back(params.first_log_probs[sample.index]);
     }
@@ -179,8 +174,23 @@ void Job::add_token(Sample& sample, const SampledToken& token) {
     metrics_.time_to_first_token = age();
   }
   sample.sampling.append(token.token);
+  if (!sample.is_finished()) {  // A last token waits for the release.
+    note_news(sample);
+  }
   if (output_.return_log_probs) {
     sample.log_probs.push_back(to_log_probs(token));
+  }
+}
+
+void Job::release_sample(Sample& sample) {
+  ++num_released_;
+  sample.sampling.finish();
+  note_news(sample);
+}
+
+void Job::note_news(Sample& sample) {
+  if (streaming_ && !std::exchange(sample.has_news, true)) {
+    news_.push_back(sample.index);
   }
 }
 
@@ -201,9 +211,16 @@ Response Job::take_response() {
     result.context_phase_params = context_phase_params(*ticket_);
   }
   result.error_msg = error_;
-  for (const RequestPtr& sample : samples_) {
-    report_sample(Sample::of(sample), result);
+  if (result.is_final) {
+    news_.resize(samples_.size());
+    std::iota(news_.begin(), news_.end(), 0);
   }
+  std::ranges::sort(news_);
+  for (const int32_t index : news_) {
+    report_sample(Sample::of(samples_[index]), result);
+  }
+  result.sample_indices = news_;
+  news_.clear();
   if (result.is_final && output_.return_perf_metrics) {
     metrics_.total_time = age();
     for (const RequestPtr& sample : samples_) {
@@ -217,6 +234,7 @@ Response Job::take_response() {
 void Job::report_sample(Sample& sample, Result& result) const {
   const auto tokens = sample.tokens().subspan(sample.prompt_len() + sample.num_reported);
   sample.num_reported = sample.num_generated_tokens();
+  sample.has_news = false;
   result.output_token_ids.emplace_back(tokens.begin(), tokens.end());
   result.finish_reasons.push_back(sample.finish_reason());
   if (output_.return_log_probs) {

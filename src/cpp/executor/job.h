@@ -37,6 +37,7 @@ struct Sample : LlmRequest {
   int32_t num_reported = 0;
   std::vector<TokenLogProbs> log_probs;
   double cum_log_prob = 0;
+  bool has_news = false;
 };
 
 /// A request inside the executor: its samples, and what it has yet to report.
@@ -59,7 +60,7 @@ class Job {
   void plan(const ScheduledSequence& sequence, int32_t first_token, int64_t iter, LogitRows& rows);
   void add_prompt_score(const SampledToken& score);
   void add_token(Sample& sample, const SampledToken& token);
-  void release_sample() { ++num_released_; }
+  void release_sample(Sample& sample);
 
   /// The pull of all its ticket's blocks, if it has a ticket. Only the first call returns it.
   std::optional<CachePull> take_pull() { return std::exchange(pull_, std::nullopt); }
@@ -80,6 +81,7 @@ class Job {
   void create_samples(const Request& request, int32_t max_new_tokens, int32_t vocab_size);
   void add_first_tokens(const ContextPhaseParams& params);
   [[nodiscard]] ContextPhaseParams context_phase_params(const TicketBytes& ticket) const;
+  void note_news(Sample& sample);
   void report_sample(Sample& sample, Result& result) const;
   [[nodiscard]] std::chrono::microseconds age() const;
 
@@ -94,6 +96,8 @@ class Job {
 
   size_t num_released_ = 0;
   bool changed_ = false;
+  /// The samples that the next streamed response lists. A step may run few of thousands.
+  std::vector<int32_t> news_;
   /// Prompt positions whose logits score the token after them. The first sample does the scoring.
   int32_t num_scores_ = 0;
   int32_t num_scores_planned_ = 0;

@@ -112,9 +112,9 @@ void JobTable::add_token(Sample& sample, const SampledToken& token) {
   }
 }
 
-void JobTable::release(const Sample& sample) {
+void JobTable::release(Sample& sample) {
   Job& job = *sample.job;
-  job.release_sample();
+  job.release_sample(sample);
   if (hand_over_) {
     hand_over_->release(sample);
   }

@@ -33,7 +33,7 @@ class JobTable {
   /// The commit of a step has appended `token` to the sample.
   void add_token(Sample& sample, const SampledToken& token);
   /// The sample has ended and given up its slot and blocks.
-  void release(const Sample& sample);
+  void release(Sample& sample);
   /// Posts a response for each job that has something to report, and drops the jobs that are done.
   void report(Outbox& outbox);
 

@@ -37,7 +37,7 @@ struct Request {
   SamplingConfig sampling_config;
   OutputConfig output_config;
   std::optional<int32_t> end_id;
-  std::vector<std::vector<int32_t>> stop_words;
+  StopWords stop_words;
   double priority = 0.5;
   /// Counted from the moment the request is enqueued.
   std::optional<std::chrono::microseconds> allotted_time;

@@ -28,9 +28,12 @@ struct RequestPerfMetrics {
   bool operator==(const RequestPerfMetrics&) const = default;
 };
 
-/// What a request has produced since its last response. The outer lists go by sample.
+/// What a request has produced since its last response. The outer lists have an entry for
+/// each of `sample_indices`.
 struct Result {
   bool is_final = false;
+  /// Ascending: the samples with news, or all of them in a final result.
+  std::vector<int32_t> sample_indices;
   std::vector<std::vector<int32_t>> output_token_ids;
   std::vector<FinishReason> finish_reasons;
   std::vector<std::vector<TokenLogProbs>> log_probs;

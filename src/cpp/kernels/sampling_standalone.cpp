@@ -48,7 +48,7 @@ SamplingState make_state(const SamplingConfig& config, const SamplingBatch& batc
   require(sample >= 0 && sample < config.num_return_sequences, "SamplingPlan: sample_indices[", row,
           "] is ", sample, " but num_return_sequences is ", config.num_return_sequences);
   SamplingState state(config, vocab_size, tokens_of("prompts", batch.prompts, row, vocab_size),
-                      batch.end_ids, sample);
+                      share_tokens(batch.end_ids), sample);
   for (const int32_t token : tokens_of("outputs", batch.outputs, row, vocab_size)) {
     state.append(token);
   }
