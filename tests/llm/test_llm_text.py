@@ -194,6 +194,50 @@ def test_chat_adds_bos_once(folder, make_llm):
     assert expected.count(BOS) == 1
 
 
+TOKENS = "{{ bos_token }}|{{ eos_token }}|{{ unk_token }}|{{ messages | tojson }}\r\né"
+NAMED = [{"name": "default", "template": "a" + TOKENS}, {"name": "other", "template": "b"}]
+TOKEN_OBJECT = {"__type": "AddedToken", "content": "</s>"}
+
+
+@pytest.mark.parametrize(
+    ("given", "files", "options", "loads_tokenizer"),
+    [
+        ({}, {}, {"add_generation_prompt": True}, False),
+        ({}, {}, {"continue_final_message": True}, False),
+        ({}, {}, {"chat_template": TOKENS, "eos_token": "mine"}, False),
+        (
+            {"bos_token": TOKEN_OBJECT, "unk_token": None},
+            {"chat_template.jinja": TOKENS},
+            {},
+            False,
+        ),
+        (
+            {"chat_template": TOKENS},
+            {"special_tokens_map.json": '{"bos_token": "</s>"}'},
+            {},
+            False,
+        ),
+        ({"chat_template": "{{ pad_token }}."}, {}, {}, True),
+        ({"image_token": "<s>"}, {}, {"chat_template": "{{ image_token }}"}, True),
+        ({"extra_special_tokens": {"image": "<s>"}}, {}, {"chat_template": "{{ image }}."}, True),
+        ({"chat_template": NAMED}, {}, {"chat_template": "other"}, True),
+        ({}, {"additional_chat_templates/other.jinja": "b"}, {"chat_template": "other"}, True),
+    ],
+)
+def test_chats_equal_those_of_transformers(given, files, options, loads_tokenizer, tmp_path):
+    write_model(tmp_path, **given)
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    messages = [{"role": "user", "content": "<é>"}, {"role": "assistant", "content": "one"}]
+    theirs, ours = AutoTokenizer.from_pretrained(tmp_path), Tokenizer(ModelSource(tmp_path))
+    expected = theirs.apply_chat_template(messages, tokenize=False, **options)
+    assert ours.render_chat(messages, **options) == expected
+    assert (ours._pretrained is not None) == loads_tokenizer
+    ours.pretrained().chat_template = "changed"
+    assert ours.render_chat(messages) == "changed"
+
+
 @pytest.mark.parametrize(
     ("messages", "options", "message"),
     [

@@ -11,6 +11,7 @@ from typing import Any
 import tokenizers
 from tokenizers.decoders import DecodeStream
 
+from twinllm.engine.chat_template import ChatTemplate
 from twinllm.engine.messages import Message, with_plain_content
 from twinllm.engine.tokenizer_files import fetch_files, load_directly
 from twinllm.models.source import TRANSFORMERS_LOCK, ModelSource
@@ -119,16 +120,24 @@ class Tokenizer:
         if not messages:
             raise ValueError("a conversation needs at least one message")
         plain = [with_plain_content(message) for message in messages]
-        pretrained = self.pretrained()
-        if not options.get("chat_template") and not pretrained.chat_template:
+        # Once transformers' tokenizer is loaded, its holder may have given it another template.
+        if self._pretrained is None and self._chat_template.suffices(options.get("chat_template")):
+            renderer = self._chat_template.renderer
+        else:
+            renderer = self.pretrained()
+        if not options.get("chat_template") and not renderer.chat_template:
             raise ValueError(f"{self._source.name} has no chat template; pass chat_template")
         try:
-            text: str = pretrained.apply_chat_template(plain, tokenize=False, **options)
+            text: str = renderer.apply_chat_template(plain, tokenize=False, **options)
         except Exception as error:  # A template is a program, and may raise anything.
             raise ValueError(f"the chat template refused the conversation: {error}") from None
         if text == options.get("chat_template"):
             raise ValueError(f"chat_template must be a template's text or name, not {text!r:.80}")
         return text
+
+    @cached_property
+    def _chat_template(self) -> ChatTemplate:
+        return ChatTemplate(self._source)
 
     @cached_property
     def _anchor(self) -> tuple[list[int], int]:

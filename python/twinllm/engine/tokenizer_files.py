@@ -32,14 +32,19 @@ def fetch_files(source: ModelSource, with_code: bool) -> None:
         )
 
 
+def read_settings(source: ModelSource) -> dict[str, Any]:
+    settings = source.read_json("tokenizer_config.json")
+    if "added_tokens_decoder" not in settings:
+        settings |= source.read_json("special_tokens_map.json")
+    return settings
+
+
 def load_directly(source: ModelSource) -> tuple[tokenizers.Tokenizer, str | None] | None:
     """The tokenizer as transformers would build it, and its end token.
 
     None when only transformers can tell.
     """
-    settings = source.read_json("tokenizer_config.json")
-    if "added_tokens_decoder" not in settings:
-        settings |= source.read_json("special_tokens_map.json")
+    settings = read_settings(source)
     path, model_type = source.folder / "tokenizer.json", source.config.get("model_type")
     default_class = {"gpt2": "GPT2Tokenizer"}.get(str(model_type), "")
     kind = (settings.get("tokenizer_class") or default_class).removesuffix("Fast")
@@ -62,7 +67,7 @@ def load_directly(source: ModelSource) -> tuple[tokenizers.Tokenizer, str | None
     added = {token.content for token in backend.get_added_tokens_decoder().values()}
     if not _named_tokens(settings) <= added:
         return None
-    return backend, _content(settings.get("eos_token"))
+    return backend, token_content(settings.get("eos_token"))
 
 
 def _named_tokens(settings: Mapping[str, Any]) -> set[str]:
@@ -71,9 +76,9 @@ def _named_tokens(settings: Mapping[str, Any]) -> set[str]:
     for name in ("added_tokens_decoder", "additional_special_tokens", "extra_special_tokens"):
         group = settings.get(name) or ()
         tokens += group.values() if isinstance(group, dict) else group
-    return {content for token in tokens if (content := _content(token))}
+    return {content for token in tokens if (content := token_content(token))}
 
 
-def _content(token: object) -> str | None:
+def token_content(token: object) -> str | None:
     content = token.get("content") if isinstance(token, dict) else token
     return content if isinstance(content, str) else None
