@@ -75,7 +75,8 @@ def endless_file(tmp_path):
         ("stop", lambda: ["a"] * 10**6, "256"),
         ("stop", lambda: "a" * 10**7, "4096"),
         ("stop_token_ids", lambda: range(HUGE), "4096"),
-        ("allowed_token_ids", lambda: range(HUGE), "319"),
+        ("allowed_token_ids", lambda: range(HUGE), "1048576"),
+        ("allowed_token_ids", lambda: range(10**6), "319"),
         ("logit_bias", lambda: dict.fromkeys(range(10**5), 1.0), "4096"),
         ("bad_words", lambda: ["a"] * 10**6, "4096"),
         ("bad_words", lambda: ["a" * 10**7], "256"),
@@ -92,6 +93,7 @@ def test_settings_of_a_request(llm, name, make, cause):
 @pytest.mark.parametrize("one_for_each", [False, True])
 def test_long_settings_are_held_once_for_many_prompts(folder, one_for_each):
     settings = {"logit_bias": dict.fromkeys(range(4096), 1.0), "min_tokens": 1}
+    settings["allowed_token_ids"] = range(4096)
     if one_for_each:
         params = [greedy(1, seed=seed, **settings) for seed in range(800)]
     else:

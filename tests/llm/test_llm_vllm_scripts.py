@@ -133,6 +133,16 @@ def test_bans_reach_their_own_rows_of_a_batch(llm, reference):
     assert set(said[3] + said[7]) == {hello, 9}
 
 
+def test_bans_keep_the_graphs_and_leave_the_logprobs_raw(llm, device):
+    (plain,) = llm.generate(PROMPT, greedy(1, logprobs=1))[0].outputs
+    params = greedy(8, allowed_token_ids=[7, 8], bad_words=["hello world"], logprobs=1)
+    (banned,) = llm.generate(PROMPT, params)[0].outputs
+    (likeliest,) = plain.token_ids
+    assert likeliest not in banned.token_ids
+    assert banned.logprobs[0][likeliest].rank == 1
+    assert {step.used_graph for step in llm.get_latest_iteration_stats()} == {device == "cuda"}
+
+
 def test_any_iterable_serves_as_a_list(llm):
     ids = llm.encode("hello world", add_special_tokens=False)
     for settings in ({"stop": iter([" w"])}, {"stop_token_ids": np.array([ids[-1], 9])}):

@@ -1440,7 +1440,8 @@ class Result:
 
 class SamplingConfig:
     """How a request picks its tokens. The settings apply in this order: logit_bias and
-    min_tokens, the penalties, temperature, min_p, top_k, top_p."""
+    min_tokens, the penalties, allowed_token_ids and bad_words, temperature, min_p, top_k,
+    top_p."""
 
     def __init__(
         self,
@@ -1455,6 +1456,8 @@ class SamplingConfig:
         frequency_penalty: float = 0.0,
         num_return_sequences: int = 1,
         logit_bias: dict[int, float] = {},
+        allowed_token_ids: twinllm.protocols.Integers = [],
+        bad_words: collections.abc.Sequence[twinllm.protocols.Integers] = [],
     ) -> None: ...
 
     def __eq__(self, other: object) -> bool:
@@ -1470,6 +1473,20 @@ class SamplingConfig:
 
     def __setstate__(self, state: tuple[typing.Any, ...]) -> None:
         """Checks and restores a pickle."""
+
+    @property
+    def allowed_token_ids(self) -> list[int]:
+        """The only ids that may be sampled. Empty allows all."""
+
+    @allowed_token_ids.setter
+    def allowed_token_ids(self, value: twinllm.protocols.Integers) -> None: ...
+
+    @property
+    def bad_words(self) -> list[list[int]]:
+        """Lists of ids. A token that would make the output end with one is never sampled."""
+
+    @bad_words.setter
+    def bad_words(self, value: collections.abc.Sequence[twinllm.protocols.Integers]) -> None: ...
 
     @property
     def frequency_penalty(self) -> float:
@@ -1794,3 +1811,13 @@ class TokenRangeRetentionConfig:
 
     @token_start.setter
     def token_start(self, value: int) -> None: ...
+
+def _logprob_dicts(
+    tokens: twinllm.protocols.Integers,
+    entries: collections.abc.Sequence[TokenLogProbs],
+    logprob_type: object,
+    texts: object,
+) -> list[object]:
+    """For each token, a dict from its id, and those of its alternatives, to a `logprob_type`
+    with `logprob`, `rank` and `decoded_token` set. `__init__` is not called. `texts` maps an id
+    to its text, or is None."""

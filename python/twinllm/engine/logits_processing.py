@@ -1,6 +1,5 @@
-"""Edits logits between the model and the sampler: first users' processors, then the bans."""
+"""Runs users' logits processors, between the model and the sampler."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
@@ -8,29 +7,22 @@ import torch
 from twinllm.bindings.executor import LogitsRow
 from twinllm.engine.request_state import RequestState
 from twinllm.engine.router import Router
-from twinllm.engine.token_bans import AllowedTokens, BadWords
 
 
 def process_logits(logits: torch.Tensor, rows: Sequence[LogitsRow], router: Router) -> None:
     """A processor that raises ends its own request and no other."""
-    rows_of_bans: defaultdict[AllowedTokens | BadWords, list[LogitsRow]] = defaultdict(list)
     for row in rows:
         if (state := router.state_of(row.request_id)) is None:
             router.cancel([row.request_id])
             continue
-        for ban in state.prepared.bans:
-            rows_of_bans[ban].append(row)
         try:
-            if state.prepared.processors:
-                _process_row(logits[row.row], _output_ids(row, state), state)
+            _process_row(logits[row.row], _output_ids(row, state), state)
         except Exception as error:  # The request's reader raises it.
             router.fail_request(row.request_id, error)
         except (SystemExit, KeyboardInterrupt) as error:
             router.fail_request(
                 row.request_id, RuntimeError(f"a logits processor raised {error!r}")
             )
-    for ban, its_rows in rows_of_bans.items():
-        ban.apply(logits, its_rows)
 
 
 def _output_ids(row: LogitsRow, state: RequestState) -> list[int]:

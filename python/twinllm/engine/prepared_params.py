@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from twinllm.bindings.executor import Request
 from twinllm.engine.sampling_params import LogitsProcessor, SamplingParams
 from twinllm.engine.stop_strings import StopStrings
-from twinllm.engine.token_bans import AllowedTokens, BadWords
 
 
 class Processor:
@@ -22,7 +21,6 @@ class Processor:
 @dataclass(slots=True)
 class PreparedParams:
     params: SamplingParams  # A copy, so that the caller may change theirs while the requests run.
-    request: Request  # Without a prompt. Its copies share the stop ids and the biases.
+    request: Request  # Without a prompt. Its copies share the stop ids, biases and bans.
     stops: StopStrings | None
     processors: list[Processor]
-    bans: list[AllowedTokens | BadWords]

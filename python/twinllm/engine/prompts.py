@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from twinllm.bindings.executor import ContextPhaseParams, Request, RequestType
+from twinllm.engine.bad_words import spell_bad_words
 from twinllm.engine.config import EngineConfig
 from twinllm.engine.model_defaults import ModelDefaults
 from twinllm.engine.prepared_params import PreparedParams, Processor
@@ -18,7 +19,6 @@ from twinllm.engine.prompt_ids import PromptIds
 from twinllm.engine.request_state import RequestState
 from twinllm.engine.sampling_params import SamplingParams, core_priority
 from twinllm.engine.stop_strings import StopStrings
-from twinllm.engine.token_bans import AllowedTokens, BadWords
 from twinllm.engine.tokenizer import Tokenizer
 from twinllm.models.source import ModelSource
 
@@ -131,15 +131,14 @@ class RequestBuilder:
             or bool(params.stop)
             or (self._streams_logprobs and params.wants_logprobs),
         )
-        params.logit_bias = None  # Only the core reads it.
-        bans: list[AllowedTokens | BadWords] = []
-        if params.allowed_token_ids is not None:
-            bans.append(AllowedTokens(params.allowed_token_ids, self._vocab_size))
+        params.logit_bias = params.allowed_token_ids = None  # Only the core reads them.
         if words := params.bad_words:
-            bans.append(BadWords(words, self.tokenizer, self._max_model_len, self._vocab_size))
+            request.sampling_config.bad_words = spell_bad_words(
+                words, self.tokenizer, self._max_model_len, self._vocab_size
+            )
         stops = StopStrings(params.stop_strings) if params.stop else None
         return PreparedParams(
-            params, request, stops, [*map(Processor, params.logits_processors or ())], bans
+            params, request, stops, [*map(Processor, params.logits_processors or ())]
         )
 
     def _draft(self, prompt: Prompt, params: SamplingParams) -> _Draft:

@@ -22,7 +22,8 @@ LogitsProcessor = Callable[..., "torch.Tensor"]
 MODEL_DEFAULTED = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 MAX_STOP_STRINGS = 256
 MAX_STOP_LENGTH = 4096
-MAX_STOP_IDS = 4096  # The core's, so that a longer list is refused before it is converted.
+# The core's limits, so that a longer list is refused before it is converted.
+_MAX_IDS = {"stop_token_ids": 4096, "allowed_token_ids": 2**20}
 _LISTS = ("stop", "stop_token_ids", "allowed_token_ids", "bad_words", "logits_processors")
 _SWITCHES = ("ignore_eos", "detokenize", "skip_special_tokens", "include_stop_str_in_output")
 # Priorities this far from 0 map halfway to the ends of the core's range.
@@ -142,9 +143,7 @@ class SamplingParams:
             allotted_time=self.allotted_time,
             cache_salt=self.cache_salt,
             kv_cache_retention_config=self.kv_cache_retention_config,
-            processes_logits=bool(
-                self.logits_processors or self.allowed_token_ids or self.bad_words
-            ),
+            processes_logits=bool(self.logits_processors),
         )
         if self.max_tokens is not None and self.min_tokens > self.max_tokens:
             raise ValueError(
@@ -168,6 +167,7 @@ class SamplingParams:
             presence_penalty=self.presence_penalty,
             frequency_penalty=self.frequency_penalty,
             logit_bias=dict(self.logit_bias or {}),
+            allowed_token_ids=list(self.allowed_token_ids or ()),
             **settings,
         )
 
@@ -179,8 +179,11 @@ class SamplingParams:
         for name in _SWITCHES:
             if (value := getattr(self, name)) not in (False, True):
                 raise TypeError(f"{name} must be True or False, not {value!r:.80}")
-        if (count := len(self.stop_token_ids or ())) > MAX_STOP_IDS:
-            raise ValueError(f"stop_token_ids has {count} ids; the limit is {MAX_STOP_IDS}")
+        for name, limit in _MAX_IDS.items():
+            if (count := len(getattr(self, name) or ())) > limit:
+                raise ValueError(f"{name} has {count} ids; the limit is {limit}")
+        if self.allowed_token_ids is not None and not self.allowed_token_ids:
+            raise ValueError("allowed_token_ids is empty; None allows every token")
         stops = self.stop_strings
         if len(stops) > MAX_STOP_STRINGS:
             raise ValueError(f"stop has {len(stops)} strings; the limit is {MAX_STOP_STRINGS}")

@@ -77,7 +77,7 @@ class GenerationRequest(_Object):
         "use_beam_search": (False,),
         "length_penalty": (1,),
         "early_stopping": (False,),
-        "bad_words": ([],),  # As a logits processor, it would slow every other request.
+        "bad_words": ([],),
         "spaces_between_special_tokens": (False,),
     }
 

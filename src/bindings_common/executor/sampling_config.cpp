@@ -8,7 +8,8 @@ namespace {
 void bind(Module& m) {
   ValueClass<SamplingConfig>(m, "SamplingConfig",
                              "How a request picks its tokens. The settings apply in this order: "
-                             "logit_bias and min_tokens, the penalties, temperature, min_p, top_k, "
+                             "logit_bias and min_tokens, the penalties, allowed_token_ids and "
+                             "bad_words, temperature, min_p, top_k, "
                              "top_p.")
       .field("temperature", &SamplingConfig::temperature,
              "Divides the logits. 0 takes the likeliest token, the lowest id among equals.")
@@ -32,7 +33,11 @@ void bind(Module& m) {
       .field("num_return_sequences", &SamplingConfig::num_return_sequences,
              "How many independent samples the prompt gets.")
       .field("logit_bias", &SamplingConfig::logit_bias,
-             "Maps a token id to the amount added to its logit.");
+             "Maps a token id to the amount added to its logit.")
+      .field("allowed_token_ids", &SamplingConfig::allowed_token_ids,
+             "The only ids that may be sampled. Empty allows all.")
+      .field("bad_words", &SamplingConfig::bad_words,
+             "Lists of ids. A token that would make the output end with one is never sampled.");
 }
 
 const Registration kRegistration("executor", bind);

@@ -4,13 +4,14 @@
 #include <optional>
 
 #include "base/logit_bias.h"
+#include "base/token_bans.h"
 
 namespace twinllm {
 
 inline constexpr int32_t kMaxReturnSequences = 16384;
 
 /// How a request picks its tokens. The settings apply in this order: `logit_bias` and
-/// `min_tokens`, the penalties, `temperature`, `min_p`, `top_k`, `top_p`.
+/// `min_tokens`, the penalties, the bans, `temperature`, `min_p`, `top_k`, `top_p`.
 struct SamplingConfig {
   /// 0 takes the likeliest token, the lowest id among equals.
   double temperature = 1;
@@ -28,6 +29,8 @@ struct SamplingConfig {
   double frequency_penalty = 0;
   int32_t num_return_sequences = 1;
   LogitBias logit_bias;
+  AllowedTokens allowed_token_ids;
+  BadWords bad_words;
 
   bool operator==(const SamplingConfig&) const = default;
   void validate() const;

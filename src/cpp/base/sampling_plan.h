@@ -36,6 +36,25 @@ struct TokenBias {
   float bias;
 };
 
+/// Comes after every token.
+inline constexpr int32_t kNoToken = INT32_MAX;
+inline constexpr int32_t kAfterAnyToken = -1;
+inline constexpr int32_t kGroupTokens = 16;
+
+/// Some of the `kGroupTokens` tokens from `index * kGroupTokens` on, with a bit for each.
+struct TokenGroup {
+  int32_t after;  // The entry counts only if the output ends with this token.
+  uint16_t index;
+  uint16_t bits;
+};
+static_assert(kMaxVocabSize / kGroupTokens - 1 <= UINT16_MAX);
+
+/// Groups in `SamplingPlan::lists`, sorted by `after` and then by `index`. Rows may share a list.
+struct GroupList {
+  int32_t first_word = 0;
+  int32_t count = 0;
+};
+
 enum class RowTask : int32_t { kNone, kScore, kGreedy, kDraw };  // NOLINT(performance-enum-size)
 
 /// What to do with one row of logits.
@@ -45,13 +64,16 @@ struct alignas(16) PlannedRow {
   int32_t top_logprobs = -1;  // -1 for no logprobs at all.
   float scale = 1;            // log2(e) / temperature.
   int32_t slot = -1;          // In `SamplingPlan::last_tokens`; -1 for none.
-  /// 1 when the penalties must also count the token in `last_tokens[slot]`.
+  /// 1 when the penalties and bad words must also count the token in `last_tokens[slot]`.
   int32_t counts_last_token = 0;
   /// Two lists in `SamplingPlan::lists`, each sorted by token: `num_biases` of `TokenBias`, then
   /// `num_history` words of history.
   int32_t first_word = 0;
   int32_t num_biases = 0;
   int32_t num_history = 0;
+  GroupList allowed;  // Empty when all tokens are.
+  GroupList short_words;
+  GroupList long_words;
 
   uint64_t noise_key = 0;  // Stands for the seed, the sample and the position.
   int32_t result = 0;      // In `SamplingPlan::results`.
@@ -62,6 +84,7 @@ struct alignas(16) PlannedRow {
   float repetition_penalty = 1;
   float presence_penalty = 0;
   float frequency_penalty = 0;
+  int32_t last_token = kNoToken;  // Of the output, for bad words, unless it is in flight.
 };
 
 /// A segment's largest logit, and the sum of its tokens' weights relative to that token's.

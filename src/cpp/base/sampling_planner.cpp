@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/rounding.h"
@@ -13,6 +15,7 @@ namespace {
 constexpr size_t kWordBytes = sizeof(int32_t);
 constexpr int64_t kRowWords = sizeof(PlannedRow) / kWordBytes;
 constexpr int64_t kBiasWords = sizeof(TokenBias) / kWordBytes;
+constexpr int64_t kTokenGroupWords = sizeof(TokenGroup) / kWordBytes;
 
 /// Returns the word after the last one written.
 template <typename T>
@@ -35,15 +38,23 @@ SamplingPlanner::SamplingPlanner(int64_t vocab_size, int32_t max_seq_len)
 int64_t SamplingPlanner::max_words(int32_t num_rows, int32_t num_sequences) const {
   const int64_t history = std::min(max_seq_len_, vocab_size_ + max_seq_len_ / kMaxUses);
   const int64_t biases = std::min(vocab_size_, 2 * kMaxBiasedTokens);
-  return num_rows * kRowWords + std::min(num_rows, num_sequences) * (history + biases * kBiasWords);
+  const int64_t bans = 2 * int64_t{ceil_div(vocab_size_, kGroupTokens)};
+  return num_rows * kRowWords + std::min(num_rows, num_sequences) *
+                                    (history + biases * kBiasWords + bans * kTokenGroupWords);
 }
 
 int64_t SamplingPlanner::num_words(std::span<const SamplingRow> rows, int32_t num_rows) {
   int64_t count = num_rows * kRowWords;
+  std::unordered_set<const TokenGroup*> counted;
   for (const SamplingRow& row : rows) {
     if (row.state != nullptr) {
       count += std::ssize(row.state->biases(row.token_in_flight)) * kBiasWords +
                std::ssize(row.state->history());
+      for (const std::span<const TokenGroup> groups : row.state->bans(row.token_in_flight)) {
+        if (!groups.empty() && counted.insert(groups.data()).second) {
+          count += std::ssize(groups) * kTokenGroupWords;
+        }
+      }
     }
   }
   return count;
@@ -82,16 +93,30 @@ int64_t SamplingPlanner::write(std::span<const SamplingRow> rows, int32_t num_ro
           " rows and ", count, " words does not fit in ", num_rows, " rows and ", room, " words");
   int32_t* const lists = words.data() + num_rows * kRowWords;
   int32_t* list_end = lists;
+  std::unordered_map<const TokenGroup*, int32_t> first_words;
+  const auto put_once = [&](std::span<const TokenGroup> groups) -> GroupList {
+    if (groups.empty()) {
+      return {};
+    }
+    const auto [entry, is_new] =
+        first_words.try_emplace(groups.data(), static_cast<int32_t>(list_end - lists));
+    list_end = is_new ? put(list_end, groups) : list_end;
+    return {entry->second, static_cast<int32_t>(groups.size())};
+  };
   for (int32_t index = 0; index < num_rows; ++index) {
     const SamplingRow row = index < std::ssize(rows) ? rows[index] : SamplingRow{};
     PlannedRow planned = plan_row(row);
     planned.result = first_result + index;
     planned.first_word = static_cast<int32_t>(list_end - lists);
-    std::memcpy(words.data() + index * kRowWords, &planned, sizeof(planned));
     if (row.state != nullptr) {
       list_end = put(list_end, row.state->biases(row.token_in_flight));
       list_end = put(list_end, row.state->history());
+      const auto [allowed, short_words, long_words] = row.state->bans(row.token_in_flight);
+      planned.allowed = put_once(allowed);
+      planned.short_words = put_once(short_words);
+      planned.long_words = put_once(long_words);
     }
+    std::memcpy(words.data() + index * kRowWords, &planned, sizeof(planned));
   }
   return count;
 }

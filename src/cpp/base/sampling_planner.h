@@ -44,7 +44,8 @@ class SamplingPlanner {
   SamplingPlanner(int64_t vocab_size, int32_t max_seq_len);
 
   /// The most words that `write` needs for `num_rows` rows, of which at most `num_sequences` have
-  /// a `state`. It allows for penalties on full-length sequences, so most are never touched.
+  /// a `state`, bad words of several tokens aside. It allows for penalties on full-length
+  /// sequences, so most are never touched.
   [[nodiscard]] int64_t max_words(int32_t num_rows, int32_t num_sequences) const;
   /// The words that `write` needs for just these rows.
   [[nodiscard]] static int64_t num_words(std::span<const SamplingRow> rows, int32_t num_rows);

@@ -98,9 +98,13 @@ SamplingState::SamplingState(const SamplingConfig& config, int32_t vocab_size,
       penalized_(config.repetition_penalty != 1 || config.presence_penalty != 0 ||
                  config.frequency_penalty != 0),
       logit_bias_(config.logit_bias),
-      end_ids_(min_tokens_ > 0 ? std::move(end_ids) : nullptr) {
+      end_ids_(min_tokens_ > 0 ? std::move(end_ids) : nullptr),
+      allowed_(config.allowed_token_ids),
+      bad_words_(config.bad_words) {
   config.validate();
   check_vocabulary(logit_bias_, end_ids_, vocab_size);
+  allowed_.check_vocabulary(vocab_size);
+  bad_words_.check_vocabulary(vocab_size);
   settings_ = plan_settings(config, vocab_size);
   if (settings_.task == RowTask::kDraw) {
     stream_ = random_bits(random_bits(config.seed ? *config.seed : fresh_seed(), 0), sample_index);
@@ -112,6 +116,11 @@ SamplingState::SamplingState(const SamplingConfig& config, int32_t vocab_size,
 
 void SamplingState::append(int32_t token) {
   ++output_len_;
+  if (!bad_words_.given().empty()) {
+    output_.push_back(token);
+    settings_.last_token = token;
+    long_words_[0] = std::exchange(long_words_[1], bad_words_.long_words(output_));
+  }
   if (!penalized_) {
     return;
   }
@@ -128,12 +137,14 @@ void SamplingState::append(int32_t token) {
 void SamplingState::finish() {
   biases_ = std::vector<TokenBias>();
   history_ = std::vector<int32_t>();
+  output_ = std::vector<int32_t>();
+  long_words_ = {};
 }
 
 PlannedRow SamplingState::next_row(bool token_in_flight) const {
   PlannedRow row = settings_;
   row.noise_key = random_bits(stream_, prompt_len_ + output_len_ + (token_in_flight ? 1 : 0));
-  row.counts_last_token = penalized_ && token_in_flight ? 1 : 0;
+  row.counts_last_token = token_in_flight && (penalized_ || !bad_words_.given().empty()) ? 1 : 0;
   row.num_biases = static_cast<int32_t>(biases(token_in_flight).size());
   row.num_history = static_cast<int32_t>(history_.size());
   return row;
@@ -146,6 +157,10 @@ std::span<const TokenBias> SamplingState::biases(bool token_in_flight) const {
     biases_hold_back_ = holds_back;
   }
   return biases_;
+}
+
+std::array<std::span<const TokenGroup>, 3> SamplingState::bans(bool token_in_flight) const {
+  return {allowed_.groups(), bad_words_.short_words(), long_words_[token_in_flight ? 1 : 0]};
 }
 
 }  // namespace twinllm

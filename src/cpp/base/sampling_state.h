@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -30,6 +31,8 @@ class SamplingState {
   [[nodiscard]] PlannedRow next_row(bool token_in_flight) const;
   [[nodiscard]] std::span<const TokenBias> biases(bool token_in_flight) const;
   [[nodiscard]] std::span<const int32_t> history() const { return history_; }
+  /// The lists that a `PlannedRow` calls `allowed`, `short_words` and `long_words`.
+  [[nodiscard]] std::array<std::span<const TokenGroup>, 3> bans(bool token_in_flight) const;
 
  private:
   PlannedRow settings_;
@@ -44,6 +47,11 @@ class SamplingState {
   mutable std::vector<TokenBias> biases_;
   mutable bool biases_hold_back_ = false;
   std::vector<int32_t> history_;  // Empty without penalties.
+  AllowedTokens allowed_;
+  BadWords bad_words_;
+  std::vector<int32_t> output_;  // Empty without bad words.
+  /// For the next token, and for the one after it.
+  std::array<std::vector<TokenGroup>, 2> long_words_;
 };
 
 }  // namespace twinllm

@@ -11,20 +11,38 @@ namespace twinllm::kernels::sampling {
 
 /// Stands for a logit of minus infinity or NaN, so that differences of logits are never NaN.
 inline constexpr float kMasked = -FLT_MAX;
-/// Comes after every token.
-inline constexpr int32_t kNoToken = INT32_MAX;
 
 TWINLLM_HOST_DEVICE float make_finite(float logit) {
   return fminf(fmaxf(logit, kMasked), FLT_MAX);
 }
 
-TWINLLM_HOST_DEVICE bool has_adjustments(const PlannedRow& row) {
-  return row.num_biases + row.num_history + row.counts_last_token > 0;
+TWINLLM_HOST_DEVICE bool has_bans(const PlannedRow& row) {
+  return row.allowed.count + row.short_words.count + row.long_words.count > 0;
 }
 
-/// The token that the penalties must count although the host has not seen it, or -1.
+TWINLLM_HOST_DEVICE bool has_adjustments(const PlannedRow& row) {
+  return row.num_biases + row.num_history + row.counts_last_token > 0 || has_bans(row);
+}
+
+/// The token that must be counted although the host has not seen it, or -1.
 TWINLLM_HOST_DEVICE int32_t token_in_flight(const PlannedRow& row, const int32_t* last_tokens) {
   return row.counts_last_token != 0 ? last_tokens[row.slot] : -1;
+}
+
+/// `std::partition_point`, which device code lacks.
+template <typename Entry, typename IsBefore>
+TWINLLM_HOST_DEVICE const Entry* seek(const Entry* first, int32_t count,
+                                      const IsBefore& is_before) {
+  while (count > 0) {
+    const int32_t half = count / 2;
+    if (is_before(first[half])) {
+      first += half + 1;
+      count -= half + 1;
+    } else {
+      count = half;
+    }
+  }
+  return first;
 }
 
 /// Walks in order over the tokens that a row biases or penalizes, from `first_token` on.
@@ -35,10 +53,11 @@ class Adjustments {
       : row_(row), in_flight_(in_flight >= first_token ? in_flight : kNoToken) {
     const auto* biases = reinterpret_cast<const TokenBias*>(lists + row.first_word);
     biases_end_ = biases + row.num_biases;
-    bias_ = seek(biases, row.num_biases, first_token);
+    bias_ = seek(biases, row.num_biases, [&](TokenBias bias) { return bias.token < first_token; });
     const auto* history = reinterpret_cast<const int32_t*>(biases_end_);
     history_end_ = history + row.num_history;
-    history_ = seek(history, row.num_history, first_token);
+    history_ =
+        seek(history, row.num_history, [&](int32_t word) { return token_of(word) < first_token; });
   }
 
   /// The next such token, or `kNoToken` after the last.
@@ -78,21 +97,6 @@ class Adjustments {
   TWINLLM_HOST_DEVICE static int32_t token_of(TokenBias bias) { return bias.token; }
   TWINLLM_HOST_DEVICE static int32_t token_of(int32_t word) {
     return static_cast<int32_t>(static_cast<uint32_t>(word) / kUseLimit);
-  }
-
-  /// `std::lower_bound`, which device code lacks.
-  template <typename Entry>
-  TWINLLM_HOST_DEVICE static const Entry* seek(const Entry* first, int32_t count, int32_t token) {
-    while (count > 0) {
-      const int32_t half = count / 2;
-      if (token_of(first[half]) < token) {
-        first += half + 1;
-        count -= half + 1;
-      } else {
-        count = half;
-      }
-    }
-    return first;
   }
 
   const PlannedRow& row_;

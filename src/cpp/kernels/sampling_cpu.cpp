@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <functional>
 #include <span>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "kernels/cpu/sampling_routines.h"
 #include "kernels/cpu/threads.h"
 #include "kernels/sampling.h"
+#include "kernels/sampling_bans.h"
 #include "kernels/sampling_row.h"
 
 namespace twinllm::kernels::cpu {
@@ -33,6 +35,19 @@ class ThreadLogits {
   void adjust(Adjustments adjustments) {
     for (int32_t token = adjustments.token(); token < vocab_size_; token = adjustments.token()) {
       logits_[token] = adjustments.apply(logits_[token]);
+    }
+  }
+
+  void mask(Bans bans) {
+    for (int32_t first = 0; first < vocab_size_; first += kGroupTokens) {
+      auto banned = static_cast<uint16_t>(bans.take(first / kGroupTokens));
+      if (banned == UINT16_MAX) {
+        std::fill_n(&logits_[first], kGroupTokens, kMasked);
+        continue;
+      }
+      for (; banned != 0; banned &= banned - 1U) {
+        logits_[first + std::countr_zero(banned)] = kMasked;
+      }
     }
   }
 
@@ -133,7 +148,11 @@ void sample_row(const TensorView& all_logits, const SamplingPlan& plan, int64_t 
   int32_t token = row.scored_token;
   if (row.task != RowTask::kScore) {
     logits.load(all_logits, index);
-    logits.adjust(Adjustments(row, plan.lists, token_in_flight(row, plan.last_tokens), 0));
+    const int32_t in_flight = token_in_flight(row, plan.last_tokens);
+    logits.adjust(Adjustments(row, plan.lists, in_flight, 0));
+    if (has_bans(row)) {
+      logits.mask(Bans(row, plan.lists, in_flight, 0));
+    }
     logits.summarize(row.task == RowTask::kDraw, row.scale);
     token = choose_token(logits, row);
   }

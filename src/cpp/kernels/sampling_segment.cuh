@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda_launch.cuh"
+#include "kernels/sampling_bans.h"
 #include "kernels/sampling_row.h"
 
 namespace twinllm::kernels::sampling {
@@ -9,6 +10,7 @@ namespace twinllm::kernels::sampling {
 inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kWholeWarp = 0xFFFFFFFF;
 inline constexpr int kRunTokens = kSegmentTokens / kWarpSize;
+static_assert(kGroupTokens % kRunTokens == 0, "a run must lie within one group");
 
 /// A lane's logits as they lie in memory. Nothing waits for the load until they are unpacked.
 template <typename T>
@@ -88,6 +90,15 @@ inline __device__ __noinline__ Run adjust(Run run, int32_t first_token, Adjuster
 #pragma unroll
     for (int i = 0; i < kRunTokens; ++i) {
       run.logits[i] = i == offset ? logit : run.logits[i];
+    }
+  }
+  if (has_bans(*adjuster.row)) {
+    const int32_t group = first_token / kGroupTokens;
+    Bans bans(*adjuster.row, adjuster.lists, adjuster.in_flight, group);
+    const uint32_t banned = bans.take(group) >> (first_token % kGroupTokens);
+#pragma unroll
+    for (int i = 0; i < kRunTokens; ++i) {
+      run.logits[i] = (banned >> i & 1U) != 0 ? kMasked : run.logits[i];
     }
   }
   return run;
