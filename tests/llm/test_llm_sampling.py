@@ -1,5 +1,7 @@
+import gc
 import json
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import torch
 
 from tiny_models import EOS, SPEC, gathered, greedy, prompt_of, scripted, tokens_of, write_model
 from twinllm import SamplingParams
+from twinllm.outputs import Logprob
 
 PROMPT = prompt_of(6)
 FLOAT_FIELDS = [
@@ -160,6 +163,20 @@ def test_logprobs_are_the_models_own(llm):
         assert [one.rank for one in entry.values()] == [1, 2, 3, 4, 5]
         assert [one.logprob for one in entry.values()] == pytest.approx(values.tolist(), abs=1e-4)
     assert sample.cumulative_logprob == pytest.approx(sum(float(e.max()) for e in seen), abs=1e-3)
+
+
+@pytest.mark.parametrize("detokenize", [True, False])
+def test_logprobs_are_plain_dataclasses_that_the_collector_passes_over(llm, detokenize):
+    params = SamplingParams(seed=0, logprobs=20, prompt_logprobs=3, detokenize=detokenize)
+    (output,) = llm.generate(PROMPT, params)
+    (sample,) = output.outputs
+    positions = [*output.prompt_logprobs[1:], *sample.logprobs]
+    assert [next(iter(found)) for found in positions] == PROMPT[1:] + sample.token_ids
+    assert pickle.loads(pickle.dumps(positions)) == positions
+    for token, entry in sample.logprobs[0].items():
+        text = llm.token_bytes(token, skip_special_tokens=False).decode(errors="replace")
+        assert not gc.is_tracked(entry)
+        assert vars(entry) == vars(Logprob(entry.logprob, entry.rank, text if detokenize else None))
 
 
 def test_logprobs_are_the_same_whether_they_come_step_by_step_or_at_once(make_llm):

@@ -402,7 +402,7 @@ class IterationStats:
 
     @property
     def used_graph(self) -> bool:
-        """It ran as a CUDA graph, without Python."""
+        """The model ran as a CUDA graph."""
 
     @used_graph.setter
     def used_graph(self, value: bool) -> None: ...
@@ -1816,8 +1816,8 @@ def _logprob_dicts(
     tokens: twinllm.protocols.Integers,
     entries: collections.abc.Sequence[TokenLogProbs],
     logprob_type: object,
-    texts: object,
+    tokenizer: object,
 ) -> list[object]:
     """For each token, a dict from its id, and those of its alternatives, to a `logprob_type`
-    with `logprob`, `rank` and `decoded_token` set. `__init__` is not called. `texts` maps an id
-    to its text, or is None."""
+    with `logprob`, `rank` and `decoded_token` set. `__init__` is not called. Texts come from
+    the `known_texts` or `token_text` of `tokenizer`, unless it is None."""

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from typing import cast
 
-from twinllm.bindings.executor import FinishReason, Request, Result, TokenLogProbs
+from twinllm.bindings.executor import FinishReason, Request, Result, TokenLogProbs, _logprob_dicts
 from twinllm.engine.detokenizer import Detokenizer
 from twinllm.engine.outputs import CompletionOutput, Logprob, Logprobs, RequestOutput
 from twinllm.engine.prepared_params import PreparedParams
@@ -95,9 +95,9 @@ class RequestState:
         if self.tokenizer is not None:
             self._write_text(sample, self.tokenizer)
         if self.params.logprobs is not None:
-            sample.logprobs, total = [], self._logprob_sums.get(index, 0.0)
-            for token, entry in zip(sample.token_ids, logprobs, strict=False):
-                sample.logprobs.append(found := self._logprobs(token, entry))
+            sample.logprobs = self._logprobs(sample.token_ids, logprobs)
+            total = self._logprob_sums.get(index, 0.0)
+            for token, found in zip(sample.token_ids, sample.logprobs, strict=True):
                 total += found[token].logprob
             sample.cumulative_logprob = self._logprob_sums[index] = total
         if sample.finish_reason is not None:
@@ -128,22 +128,11 @@ class RequestState:
     def _prompt_logprobs(self, result: Result) -> list[Logprobs | None] | None:
         if self.params.prompt_logprobs is None or not (entries := result.prompt_log_probs):
             return None
-        return [
-            None if entry is None else self._logprobs(token, entry)
-            for token, entry in zip(self.prompt_ids, entries, strict=False)
-        ]
+        scores = [entry for entry in entries if entry is not None]  # All but the first.
+        return [None, *self._logprobs(self.prompt_ids.listed[1 : len(entries)], scores)]
 
-    def _logprobs(self, token: int, entry: TokenLogProbs) -> Logprobs:
-        text_of = _no_text if self.tokenizer is None else self.tokenizer.token_text
-        found = {token: Logprob(entry.log_prob, entry.rank, text_of(token))}
-        if ids := entry.top_token_ids:
-            alternatives = map(Logprob, entry.top_log_probs, count(1), map(text_of, ids))
-            found.update(zip(ids, alternatives, strict=True))
-        return found
-
-
-def _no_text(_token: int) -> None:
-    return None
+    def _logprobs(self, ids: list[int], entries: Sequence[TokenLogProbs]) -> list[Logprobs]:
+        return cast("list[Logprobs]", _logprob_dicts(ids, entries, Logprob, self.tokenizer))
 
 
 def _add_hand_over(output: RequestOutput, result: Result) -> None:

@@ -43,7 +43,8 @@ class Tokenizer:
         self._special_ids = frozenset(index for index, token in added.items() if token.special)
         byte_ids = (backend.token_to_id(f"<0x{byte:02X}>") for byte in range(256))
         self.byte_fallback_ids = frozenset(index for index in byte_ids if index is not None)
-        self._token_texts: dict[int, str] = {}  # Logprobs ask for the same tokens over and over.
+        # By id, what `token_text` has given. Logprobs look up so many that a dict is too slow.
+        self.known_texts: list[str | None] = []
 
     def pretrained(self) -> Any:
         """transformers' tokenizer."""
@@ -93,9 +94,11 @@ class Tokenizer:
 
     def token_text(self, token: int) -> str:
         """The text of a token in the middle of others."""
-        if (text := self._token_texts.get(token)) is None:
-            text = self.decode([token], mid_text=True, skip_special_tokens=False)
-            self._token_texts[token] = text
+        known = self.known_texts
+        if token >= len(known):
+            known += [None] * (token + 1 - len(known))
+        if (text := known[token]) is None:
+            text = known[token] = self.decode([token], mid_text=True, skip_special_tokens=False)
         return text
 
     def token_bytes(self, token: int, skip_special_tokens: bool) -> bytes:

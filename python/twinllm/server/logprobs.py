@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 from twinllm.engine.outputs import Logprob, Logprobs
@@ -9,6 +10,8 @@ from twinllm.llm import LLM
 
 # What OpenAI gives for a token too unlikely to count. JSON has no infinity.
 _LEAST_LOGPROB = -9999.0
+_PART = "\N{REPLACEMENT CHARACTER}"  # In the text of a token that holds a part of a character.
+_RANK = attrgetter("rank")
 
 
 class LogprobWriter:
@@ -71,6 +74,13 @@ class LogprobWriter:
 
     def _by_name(self, found: Logprobs) -> dict[str, float]:
         """The token itself and its alternatives. Of two with one text, the likelier stays."""
+        if not self._names_by_id:
+            # As a rule the texts are whole and differ, and no value is too low.
+            entries = sorted(found.values(), key=_RANK)
+            plain = {entry.decoded_token or "": entry.logprob for entry in entries}
+            is_plain = len(plain) == len(entries) and entries[-1].logprob > _LEAST_LOGPROB
+            if is_plain and _PART not in "".join(plain):
+                return plain
         named: dict[str, float] = {}
         for token, entry in _by_rank(found):
             named.setdefault(self._name(token, entry), _finite(entry))
@@ -121,7 +131,7 @@ def _by_rank(found: Logprobs) -> list[tuple[int, Logprob]]:
 def _whole_text(entry: Logprob) -> str | None:
     """None for a token that may hold only a part of a character."""
     text = entry.decoded_token
-    return None if text is None or "\N{REPLACEMENT CHARACTER}" in text else text
+    return None if text is None or _PART in text else text
 
 
 def _finite(entry: Logprob) -> float:

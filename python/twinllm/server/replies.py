@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
+import pydantic_core
+
 from twinllm.engine.outputs import CompletionOutput, Logprobs, RequestOutput
 from twinllm.llm import LLM
 from twinllm.server.logprobs import LogprobWriter, by_token_id
@@ -26,6 +28,11 @@ _FEW_TOKENS = 32
 
 _Request = TypeVar("_Request", bound=GenerationRequest)
 Choice = dict[str, Any]
+
+
+def _much_to_json(fields: dict[str, Any]) -> str:
+    """Slower to start than `_to_json`, and several times as fast on the floats of logprobs."""
+    return pydantic_core.to_json(fields, ensure_ascii=True).decode()
 
 
 class Reply(ABC, Generic[_Request]):
@@ -104,7 +111,9 @@ class Reply(ABC, Generic[_Request]):
     def whole(self, outputs: Sequence[RequestOutput]) -> str:
         """The reply that is not streamed, from the finished outputs in their prompts' order."""
         choices = [
-            _to_json(self._choice(output.prompt_index * self._n + sample.index, output, sample))
+            _much_to_json(
+                self._choice(output.prompt_index * self._n + sample.index, output, sample)
+            )
             for output in outputs
             for sample in output.outputs
         ]
@@ -123,7 +132,7 @@ class Reply(ABC, Generic[_Request]):
         choices = [] if index in self._begun else self._opening(index)
         choices.append(self._choice(index, output, sample))
         tail = self._usage_tail() if self._options.continuous_usage_stats else self._tail
-        events = [f"data: {self._head}{_to_json(choice)}{tail}" for choice in choices]
+        events = [f"data: {self._head}{_much_to_json(choice)}{tail}" for choice in choices]
         if is_first:
             events[0] = self._with_prompt(events[0], output)
         return "\n\n".join(events) + "\n\n"
@@ -139,7 +148,7 @@ class Reply(ABC, Generic[_Request]):
     def _with_prompt(self, text: str, output: RequestOutput) -> str:
         """`text` ends the reply's object. A chat has one prompt, so vLLM tells of it there."""
         if self._HAS_ONE_PROMPT and (fields := self._about_prompt(output)):
-            return f"{text.removesuffix('}')},{_to_json(fields).removeprefix('{')}"
+            return f"{text.removesuffix('}')},{_much_to_json(fields).removeprefix('{')}"
         return text
 
     def _choice(self, index: int, output: RequestOutput, sample: CompletionOutput) -> Choice:

@@ -67,7 +67,7 @@ void bind_statistics(Module& m) {
       .field("num_paused_requests", &Stats::num_paused_requests, "Paused to make room for it.")
       .field("num_completed_requests", &Stats::num_completed_requests, "Released by its commit.")
       .field("num_ctx_tokens", &Stats::num_ctx_tokens, "Prompt tokens that it computed.")
-      .field("used_graph", &Stats::used_graph, "It ran as a CUDA graph, without Python.")
+      .field("used_graph", &Stats::used_graph, "The model ran as a CUDA graph.")
       .field("kv_cache_stats", &Stats::kv_cache_stats, "The state of the cache.");
 }
 
