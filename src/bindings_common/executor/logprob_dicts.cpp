@@ -19,12 +19,19 @@ class LogprobMaker {
     }
   }
 
+  /// Borrowed, and None if there is none.
+  [[nodiscard]] PyObject* known_text(int32_t token) const {
+    PyObject* const list = known_texts_.get();
+    const bool is_listed = PyList_Check(list) && token >= 0 && token < PyList_GET_SIZE(list);
+    return is_listed ? PyList_GET_ITEM(list, token) : Py_None;
+  }
+
   void add(const Object& dict, int32_t token, float log_prob, int32_t rank) const {
     const Object key = dump(token);
     const Object entry = Object::steal(type_->tp_new(type_, no_arguments_.get(), nullptr));
     set(entry, logprob_, dump(double{log_prob}));
     set(entry, rank_, dump(rank));
-    set(entry, decoded_token_, token_text_ ? text(token, key) : Object::none());
+    set(entry, decoded_token_, text(token, key));
     // Numbers and a text make no cycle, and so many tracked objects would set off full collections.
     if (PyObject_GC_IsTracked(entry.get()) != 0) {
       PyObject_GC_UnTrack(entry.get());
@@ -34,12 +41,10 @@ class LogprobMaker {
 
  private:
   [[nodiscard]] Object text(int32_t token, const Object& key) const {
-    PyObject* const known = known_texts_.get();
-    if (PyList_Check(known) && token >= 0 && token < PyList_GET_SIZE(known) &&
-        PyList_GET_ITEM(known, token) != Py_None) {
-      return Object::borrow(PyList_GET_ITEM(known, token));
-    }
-    return Object::steal(PyObject_CallOneArg(token_text_.get(), key.get()));
+    PyObject* const known = known_text(token);
+    return known != Py_None || !token_text_
+               ? Object::borrow(known)
+               : Object::steal(PyObject_CallOneArg(token_text_.get(), key.get()));
   }
 
   static Object interned(const char* name) {
@@ -50,7 +55,7 @@ class LogprobMaker {
   }
 
   PyTypeObject* type_;
-  Object known_texts_;
+  Object known_texts_ = Object::none();
   Object token_text_;
   Object no_arguments_ = Object::steal(PyTuple_New(0));
   Object logprob_ = interned("logprob");
@@ -67,6 +72,10 @@ std::vector<Object> logprob_dicts(const std::vector<int32_t>& tokens,
   std::vector<Object> dicts;
   for (size_t index = 0; index < tokens.size(); ++index) {
     const TokenLogProbs& entry = *entries[index];
+    // The texts are scattered over the heap, and waiting for each in turn doubles the time.
+    for (const int32_t token : entry.top_token_ids) {
+      __builtin_prefetch(maker.known_text(token));
+    }
     const Object& dict = dicts.emplace_back(Object::steal(PyDict_New()));
     maker.add(dict, tokens[index], entry.log_prob, entry.rank);
     for (int32_t place = 0; place < std::ssize(entry.top_token_ids); ++place) {
