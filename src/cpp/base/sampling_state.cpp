@@ -23,8 +23,9 @@ float narrow(double value) {
 }
 
 uint64_t fresh_seed() {
-  // Not a seeded generator, which a forked process would repeat.
-  thread_local std::random_device source;
+  // Not a seeded generator, which a forked process would repeat, and not the default source,
+  // which takes tens of microseconds on some CPUs.
+  thread_local std::random_device source("/dev/urandom");
   return std::uniform_int_distribution<uint64_t>()(source);
 }
 
