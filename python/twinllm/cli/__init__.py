@@ -1,5 +1,8 @@
 """The `twinllm` command. Each subcommand has a file, and imports what is slow only when run."""
 
+import atexit
+import gc
+
 import typer
 
 from twinllm.cli.bench_all_reduce import bench_all_reduce
@@ -49,4 +52,6 @@ bench.command("host", cls=ListOptionsCommand)(bench_host)
 
 
 def main() -> None:
+    # Otherwise the exit spends up to a second on collecting torch's and transformers' objects.
+    atexit.register(gc.freeze)
     app(prog_name="twinllm")

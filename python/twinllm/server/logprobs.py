@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from operator import attrgetter
 from typing import Any
 
@@ -30,8 +31,7 @@ class LogprobWriter:
 
     def for_chat(self, ids: Sequence[int], logprobs: Sequence[Logprobs]) -> dict[str, Any]:
         content = [
-            self._chat_entry(token, found[token])
-            | {"top_logprobs": [self._chat_entry(*pair) for pair in self._likeliest(found)]}
+            self._chat_entry(token, found[token]) | {"top_logprobs": self._likeliest(found)}
             for token, found in zip(ids, logprobs, strict=True)
         ]
         return {"content": content, "refusal": None}
@@ -74,20 +74,31 @@ class LogprobWriter:
 
     def _by_name(self, found: Logprobs) -> dict[str, float]:
         """The token itself and its alternatives. Of two with one text, the likelier stays."""
-        if not self._names_by_id:
-            # As a rule the texts are whole and differ, and no value is too low.
-            entries = sorted(found.values(), key=_RANK)
-            plain = {entry.decoded_token or "": entry.logprob for entry in entries}
-            is_plain = len(plain) == len(entries) and entries[-1].logprob > _LEAST_LOGPROB
-            if is_plain and _PART not in "".join(plain):
-                return plain
+        if (plain := self._by_plain_text(found)) is not None:
+            return plain
         named: dict[str, float] = {}
         for token, entry in _by_rank(found):
             named.setdefault(self._name(token, entry), _finite(entry))
         return named
 
-    def _likeliest(self, found: Logprobs) -> list[tuple[int, Logprob]]:
-        return _by_rank(found)[: self._num_top]
+    def _by_plain_text(self, found: Logprobs) -> dict[str, float] | None:
+        """The usual case, likeliest first: whole texts that differ, and no value too low."""
+        if self._names_by_id:
+            return None
+        entries = sorted(found.values(), key=_RANK)
+        plain = {entry.decoded_token or "": entry.logprob for entry in entries}
+        is_plain = len(plain) == len(entries) and entries[-1].logprob > _LEAST_LOGPROB
+        return plain if is_plain and _PART not in "".join(plain) else None
+
+    def _likeliest(self, found: Logprobs) -> list[dict[str, Any]]:
+        if not self._num_top:
+            return []
+        if (plain := self._by_plain_text(found)) is None:
+            return [self._chat_entry(*pair) for pair in _by_rank(found)[: self._num_top]]
+        return [
+            {"token": text, "logprob": logprob, "bytes": [*text.encode()] or None}
+            for text, logprob in islice(plain.items(), self._num_top)
+        ]
 
     def _chat_entry(self, token: int, entry: Logprob) -> dict[str, Any]:
         text = _whole_text(entry)
