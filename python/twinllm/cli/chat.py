@@ -10,6 +10,7 @@ import typer
 from twinllm.cli.engine_options import DEFAULT_MODEL, with_engine_options
 from twinllm.cli.sampling_options import with_sampling_options
 from twinllm.cli.terminal import write_text
+from twinllm.engine.collector import collecting_rarely
 
 if TYPE_CHECKING:
     from twinllm.engine.sampling_params import SamplingParams
@@ -20,6 +21,7 @@ _GREETING = "Ctrl-C stops an answer, /clear starts anew, and Ctrl-D or /exit end
 
 @with_engine_options
 @with_sampling_options
+@collecting_rarely()
 def chat(
     *,
     model: Annotated[str, typer.Option(help="A hub id or a folder.")] = DEFAULT_MODEL,

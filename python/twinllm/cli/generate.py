@@ -10,10 +10,12 @@ from twinllm.cli.engine_options import DEFAULT_MODEL, with_engine_options
 from twinllm.cli.prompt_file import PromptFormat, read_prompts
 from twinllm.cli.sampling_options import with_sampling_options
 from twinllm.cli.terminal import write_text
+from twinllm.engine.collector import collecting_rarely
 
 
 @with_engine_options
 @with_sampling_options
+@collecting_rarely()
 def generate(
     prompt: Annotated[str | None, typer.Argument(help="The text to continue.")] = None,
     *,

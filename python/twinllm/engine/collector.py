@@ -1,10 +1,14 @@
-"""Holds Python's garbage collector back while any thread asks for it."""
+"""Holds Python's garbage collector back."""
 
 import gc
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+# Net allocations between collections, for a process of our own. Requests leave no cycles, and with
+# thousands of them open Python's default spends over a third of the time on looking for some.
+RARE_THRESHOLD = 20_000
 
 _lock = threading.RLock()
 _num_holders = 0
@@ -27,6 +31,16 @@ def collector_off() -> Iterator[None]:
             _num_holders -= 1
             if _num_holders == 0 and _was_on:
                 gc.enable()
+
+
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    before = gc.get_threshold()
+    gc.set_threshold(RARE_THRESHOLD)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def _forget_holders() -> None:

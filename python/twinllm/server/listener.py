@@ -12,13 +12,13 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
+from twinllm.engine.collector import RARE_THRESHOLD
 from twinllm.server.connection import Connection
 
 _BACKLOG = 4096
 # uvloop accepts one connection from a descriptor in each turn of its loop, and writing to
 # hundreds of streams takes milliseconds. With copies of the descriptor a burst gets in at once.
 _ACCEPTS_IN_A_TURN = 64
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _MAX_OPEN_FILES = 65536
 # A connection is dropped when its peer has answered nothing, or read nothing, for this long.
 _SILENT_SECONDS = 60
@@ -98,9 +98,7 @@ def prepare_process() -> None:
     """For a process that does nothing but serve, once all is loaded."""
     # A full collection of torch's and transformers' objects would stop every stream for 0.1 s.
     gc.freeze()
-    # Requests leave no cycles, and with thousands of them open the collector would take over a
-    # third of the time.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(RARE_THRESHOLD)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MAX_OPEN_FILES)
     with suppress(ValueError, OSError):
