@@ -42,7 +42,8 @@ class ChatTemplate:
         with TRANSFORMERS_LOCK:
             from transformers import PreTrainedTokenizerBase
 
-            return PreTrainedTokenizerBase(chat_template=self._text, **self._tokens)
+        untyped: Any = PreTrainedTokenizerBase
+        return untyped(chat_template=self._text, **self._tokens)
 
     def _knows_tokens_of(self, text: object) -> bool:
         # A token that the files leave out may have a default in the tokenizer's class.
