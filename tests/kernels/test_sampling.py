@@ -1,6 +1,8 @@
 """The sampler's draws against the exact distribution, which torch computes in float64."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -295,6 +297,16 @@ def test_seeds_repeat_and_no_seed_does_not(device):
     for seed in (0, 2**64 - 1):
         assert torch.equal(draw_many(row, 8, seed=seed), draw_many(row, 8, seed=seed))
     assert not torch.equal(draw_many(row, 8, seed=None), draw_many(row, 8, seed=None))
+
+
+def test_fresh_seeds_keep_no_file_open_for_a_thread():
+    def files_opened():
+        before = set(Path("/proc/self/fd").iterdir())
+        kernels.SamplingPlan(torch.zeros(1, 8), [SamplingConfig()])
+        return set(Path("/proc/self/fd").iterdir()) - before
+
+    with ThreadPoolExecutor(1) as thread:
+        assert not thread.submit(files_opened).result()
 
 
 def test_rows_without_a_config_are_passed_over(device):

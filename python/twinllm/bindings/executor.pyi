@@ -1173,8 +1173,8 @@ class Request:
         self,
         input_token_ids: twinllm.protocols.Integers,
     ) -> Request:
-        """A copy with another prompt. It shares the stop words and the biases, at no cost for their
-        size."""
+        """A copy with another prompt. It shares the stop words, biases and bans, at no cost for
+        their size."""
 
 class RequestPerfMetrics:
     """Times from a request's arrival. What never happened is None."""

@@ -47,8 +47,8 @@ void bind(Module& m) {
       .field("context_phase_params", &Request::context_phase_params,
              "What a GENERATION_ONLY request goes on from.")
       .method("with_prompt", with_prompt,
-              "A copy with another prompt. It shares the stop words and the biases, at no cost for "
-              "their size.",
+              "A copy with another prompt. It shares the stop words, biases and bans, at no cost "
+              "for their size.",
               {"input_token_ids"});
 }
 

@@ -9,8 +9,7 @@ void bind(Module& m) {
   ValueClass<SamplingConfig>(m, "SamplingConfig",
                              "How a request picks its tokens. The settings apply in this order: "
                              "logit_bias and min_tokens, the penalties, allowed_token_ids and "
-                             "bad_words, temperature, min_p, top_k, "
-                             "top_p.")
+                             "bad_words, temperature, min_p, top_k, top_p.")
       .field("temperature", &SamplingConfig::temperature,
              "Divides the logits. 0 takes the likeliest token, the lowest id among equals.")
       .field("top_k", &SamplingConfig::top_k,

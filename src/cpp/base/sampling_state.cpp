@@ -4,9 +4,9 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
-#include <random>
 #include <utility>
 
+#include "base/entropy.h"
 #include "base/error.h"
 #include "base/sampling_noise.h"
 
@@ -23,10 +23,9 @@ float narrow(double value) {
 }
 
 uint64_t fresh_seed() {
-  // Not a seeded generator, which a forked process would repeat, and not the default source,
-  // which takes tens of microseconds on some CPUs.
-  thread_local std::random_device source("/dev/urandom");
-  return std::uniform_int_distribution<uint64_t>()(source);
+  uint64_t seed = 0;
+  fill_with_entropy(std::span(&seed, 1));
+  return seed;
 }
 
 PlannedRow plan_settings(const SamplingConfig& config, int32_t vocab_size) {

@@ -27,30 +27,28 @@ SharedTokens share_tokens(std::vector<int32_t> tokens) {
 }
 
 struct StopWords::Index {
-  Given words;
   std::vector<std::span<const int32_t>> by_last_token;
   SharedTokens single_tokens;
   std::array<int32_t, 2> extremes{};
 };
 
-StopWords::StopWords(Given words) {
+StopWords::StopWords(Given words) : SharedSetting(std::move(words)) {
   size_t num_tokens = 0;
-  for (const std::vector<int32_t>& word : words) {
+  for (const std::vector<int32_t>& word : given()) {
     require(!word.empty(), "stop_words holds an empty word");
     num_tokens += word.size();
   }
   require(num_tokens <= kMaxStopWordTokens, "stop_words may hold ", kMaxStopWordTokens,
           " tokens in all, got ", num_tokens);
-  if (words.empty()) {
+  if (given().empty()) {
     return;
   }
   auto index = std::make_shared<Index>();
-  index->words = std::move(words);
-  index->by_last_token.assign(index->words.begin(), index->words.end());
+  index->by_last_token.assign(given().begin(), given().end());
   std::ranges::sort(index->by_last_token, {}, last_token);
-  index->extremes.fill(index->words.front().front());
+  index->extremes.fill(given().front().front());
   std::vector<int32_t> single_tokens;
-  for (const std::vector<int32_t>& word : index->words) {
+  for (const std::vector<int32_t>& word : given()) {
     const auto [lowest, highest] = std::ranges::minmax(word);
     index->extremes = {std::min(index->extremes[0], lowest), std::max(index->extremes[1], highest)};
     if (word.size() == 1) {
@@ -59,11 +57,6 @@ StopWords::StopWords(Given words) {
   }
   index->single_tokens = share_tokens(std::move(single_tokens));
   index_ = std::move(index);
-}
-
-const StopWords::Given& StopWords::given() const {
-  static const auto* const none = new Given;  // Never destroyed: a step may outlast `main`.
-  return index_ ? index_->words : *none;
 }
 
 SharedTokens StopWords::single_tokens() const {

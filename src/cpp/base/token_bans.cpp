@@ -40,29 +40,23 @@ std::vector<TokenGroup> merged(std::vector<TokenGroup> groups) {
 }  // namespace
 
 struct AllowedTokens::Index {
-  Given tokens;
   int32_t highest;
   std::vector<TokenGroup> groups;
 };
 
-AllowedTokens::AllowedTokens(Given tokens) {
-  require(std::ssize(tokens) <= kMaxVocabSize, "allowed_token_ids may hold at most ", kMaxVocabSize,
-          " ids, got ", tokens.size());
-  if (tokens.empty()) {
+AllowedTokens::AllowedTokens(Given tokens) : SharedSetting(std::move(tokens)) {
+  require(std::ssize(given()) <= kMaxVocabSize, "allowed_token_ids may hold at most ",
+          kMaxVocabSize, " ids, got ", given().size());
+  if (given().empty()) {
     return;
   }
-  const auto [lowest, highest] = std::ranges::minmax(tokens);
+  const auto [lowest, highest] = std::ranges::minmax(given());
   require(lowest >= 0, "allowed_token_ids holds the negative token id ", lowest);
   std::vector<TokenGroup> groups;
-  for (const int32_t token : tokens) {
+  for (const int32_t token : given()) {
     groups.push_back(group_of(token, kAfterAnyToken));
   }
-  index_ = std::make_shared<Index>(Index{std::move(tokens), highest, merged(std::move(groups))});
-}
-
-const AllowedTokens::Given& AllowedTokens::given() const {
-  static const auto* const none = new Given;  // Never destroyed: a step may outlast `main`.
-  return index_ ? index_->tokens : *none;
+  index_ = std::make_shared<Index>(Index{highest, merged(std::move(groups))});
 }
 
 void AllowedTokens::check_vocabulary(int32_t vocab_size) const {
@@ -75,7 +69,6 @@ std::span<const TokenGroup> AllowedTokens::groups() const {
 
 /// A tree of the words without their last two tokens, read backwards. Node 0 is the root.
 struct BadWords::Index {
-  Given words;
   int32_t highest = 0;
   std::map<std::pair<size_t, int32_t>, size_t> children;  // By node and token.
   std::vector<std::vector<TokenGroup>> bans{1};           // By node.
@@ -91,13 +84,13 @@ struct BadWords::Index {
   }
 };
 
-BadWords::BadWords(Given words) {
-  if (words.empty()) {
+BadWords::BadWords(Given words) : SharedSetting(std::move(words)) {
+  if (given().empty()) {
     return;
   }
   auto index = std::make_shared<Index>();
   int64_t num_tokens = 0;
-  for (const std::vector<int32_t>& word : words) {
+  for (const std::vector<int32_t>& word : given()) {
     require(!word.empty(), "bad_words holds an empty word");
     num_tokens += std::ssize(word);
     require(num_tokens <= kMaxBadWordTokens, "bad_words may hold at most ", kMaxBadWordTokens,
@@ -108,13 +101,7 @@ BadWords::BadWords(Given words) {
     index->add(word);
   }
   index->bans.front() = merged(std::move(index->bans.front()));
-  index->words = std::move(words);
   index_ = std::move(index);
-}
-
-const BadWords::Given& BadWords::given() const {
-  static const auto* const none = new Given;
-  return index_ ? index_->words : *none;
 }
 
 void BadWords::check_vocabulary(int32_t vocab_size) const {

@@ -1,8 +1,8 @@
 #include "batch_manager/cache_transceiver.h"
 
 #include <algorithm>
-#include <random>
 
+#include "base/entropy.h"
 #include "base/error.h"
 #include "base/spin.h"
 
@@ -77,8 +77,7 @@ TicketBytes CacheTransceiver::issue_ticket(const LlmRequest& request) {
                 .cache_salt = request.options().cache_salt,
                 .prompt = {prompt.begin(), prompt.end()},
                 .blocks = {request.blocks().begin(), request.blocks().end()}};
-  thread_local std::random_device random("/dev/urandom");
-  std::ranges::generate(ticket.secret, [] { return random(); });
+  fill_with_entropy(std::span(ticket.secret));
   const Hold hold{.ticket = ticket.to_bytes(), .expiry = Clock::now() + hold_time_};
   const auto locked = lock();
   holds_.emplace(ticket.request_id, hold);

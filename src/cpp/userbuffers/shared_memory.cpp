@@ -5,13 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
-#include <random>
 #include <string>
 #include <string_view>
 #include <system_error>
 
+#include "base/entropy.h"
 #include "base/error.h"
 
 namespace twinllm::userbuffers {
@@ -50,8 +49,7 @@ SharedMemory::Descriptor::~Descriptor() {
 }
 
 SharedMemory::SharedMemory(size_t bytes) : bytes_(bytes) {
-  std::random_device random;
-  std::ranges::generate(address_.token, [&] { return random(); });
+  fill_with_entropy(std::span(address_.token));
   const Descriptor& file = offered_.emplace(memfd_create(name_of(address_).c_str(), MFD_CLOEXEC),
                                             "creating shared memory");
   address_.process = getpid();
