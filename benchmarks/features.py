@@ -56,7 +56,6 @@ FEATURES: dict[str, Settings] = {
     "bad_words": {"bad_words": ["a b", "c"]},
     "logits_processors": {"logits_processors": [lambda _, logits: logits]},
 }
-PYTHON_ONLY = {"allowed_token_ids", "bad_words", "logits_processors"}
 INTERFACES = ("generate", "stream", "async", "http", "http-stream")
 WARM_UP_TOKENS = 2
 
@@ -130,7 +129,7 @@ def over_http(llm: LLM, name: str) -> Iterator[Interface]:
 def is_offered(feature: str, interface: str) -> bool:
     if interface == "http-stream" and "prompt_logprobs" in FEATURES[feature]:
         return False
-    return not (interface.startswith("http") and feature in PYTHON_ONLY)
+    return not (interface.startswith("http") and feature == "logits_processors")
 
 
 def time_features(llm: LLM, name: str, args: argparse.Namespace, rng: np.random.Generator) -> None:

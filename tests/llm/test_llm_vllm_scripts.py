@@ -133,6 +133,16 @@ def test_bans_reach_their_own_rows_of_a_batch(llm, reference):
     assert set(said[3] + said[7]) == {hello, 9}
 
 
+def test_bans_that_leave_no_token_are_refused(llm):
+    hello, world = llm.encode(" hello world", add_special_tokens=False)
+    for settings in (
+        {"bad_words": ["hello", "world"]},
+        {"bad_words": ["hello"], "stop_token_ids": [world], "min_tokens": 1},
+    ):
+        with pytest.raises(ValueError, match="allowed_token_ids leaves nothing"):
+            llm.generate(PROMPT, SamplingParams(allowed_token_ids=[hello, world], **settings))
+
+
 def test_bans_keep_the_graphs_and_leave_the_logprobs_raw(llm, device):
     (plain,) = llm.generate(PROMPT, greedy(1, logprobs=1))[0].outputs
     params = greedy(8, allowed_token_ids=[7, 8], bad_words=["hello world"], logprobs=1)

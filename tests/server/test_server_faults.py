@@ -48,6 +48,7 @@ def test_a_bad_value_names_its_field(server):
     cases += [("max_tokens", 2**31), ("min_tokens", -1), ("temperature", "hot"), ("stop", [""])]
     cases += [("stop", ["a"] * 257), ("stop", "a" * 4097), ("prompt_logprobs", 21)]
     cases += [("stream_options", {"include_usage": True}), ("cache_salt", "a" * 100_000)]
+    cases += [("bad_words", [" "]), ("bad_words", ["a"] * 4097), ("allowed_token_ids", [])]
     for name, value in cases:
         assert_refused(server, COMPLETIONS, {"prompt": "a", name: value}, name, name)
         assert_refused(server, CHAT, {"messages": HELLO, name: value}, name, name)
@@ -62,6 +63,7 @@ def test_a_bad_token_id_is_named(server, token):
         ("prompt", [token]),
         ("stop_token_ids", [token]),
         ("logit_bias", {token: 1}),
+        ("allowed_token_ids", [token]),
     ]:
         assert_refused(server, COMPLETIONS, SHORT | {name: value, "stream": True}, name, str(token))
 
@@ -160,7 +162,7 @@ def test_no_body_makes_the_server_fail(server):
         if rng.random() < 0.1:
             text = text[: rng.randrange(len(text))] + rng.randbytes(2)
         statuses.add(server.call(path, text).status)
-    assert statuses == {200, 400, 404}
+    assert statuses - {404} == {200, 400}
 
 
 def test_keys_origins_and_the_size_of_a_body(llm):

@@ -63,6 +63,15 @@ def test_sampling_fields_reach_the_engine(client, llm):
     assert (len(choice.token_ids), choice.prompt_token_ids) == (13, output.prompt_token_ids)
 
 
+def test_bans_reach_the_engine(client, llm):
+    allowed = llm.encode(" hello world", add_special_tokens=False)
+    bans = {"allowed_token_ids": allowed, "bad_words": ["hello"]}
+    shared = {"model": "tiny", "max_tokens": 8, "extra_body": bans}
+    assert client.completions.create(prompt="hello", **shared).choices[0].text == " world" * 8
+    (choice,) = client.chat.completions.create(messages=HELLO, **shared).choices
+    assert choice.message.content == " world" * 8
+
+
 def test_streamed_chat_choices_are_distinct_repeatable_and_equal_the_whole(client):
     request = {"model": "tiny", "messages": HELLO, "n": 3, "seed": 30, "max_completion_tokens": 40}
     whole = client.chat.completions.create(**request)

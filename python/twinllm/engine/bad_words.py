@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from twinllm.engine.tokenizer import Tokenizer
 
 MAX_BAD_WORDS = 4096
+MAX_CHARACTERS = 2**16  # In all, so that too many tokens are not found out by making them.
 
 
 def spell_bad_words(
@@ -15,6 +16,8 @@ def spell_bad_words(
         raise TypeError(f"bad_words must be a list of strings, not {words!r:.80}")
     if len(words) > MAX_BAD_WORDS:
         raise ValueError(f"bad_words has {len(words)} words; the limit is {MAX_BAD_WORDS}")
+    if (length := sum(map(len, words))) > MAX_CHARACTERS:
+        raise ValueError(f"bad_words has {length} characters in all; the limit is {MAX_CHARACTERS}")
     for word in words:
         if not word.strip():
             raise ValueError(f"bad_words holds the blank word {word!r:.80}")

@@ -124,18 +124,18 @@ class RequestBuilder:
         params.check_python_fields()  # They may have been set since the constructor did.
         if params.stop and self._tokenizer is None:
             raise ValueError("stop strings need a tokenizer, but skip_tokenizer_init is set")
+        spelled = []
+        if words := params.bad_words:
+            spelled = spell_bad_words(words, self.tokenizer, self._max_model_len, self._vocab_size)
         request = params.to_request(
             end_ids=self._defaults.end_ids,
             defaults=self._defaults.sampling,
+            bad_words=spelled,
             streaming=streamed
             or bool(params.stop)
             or (self._streams_logprobs and params.wants_logprobs),
         )
-        params.logit_bias = params.allowed_token_ids = None  # Only the core reads them.
-        if words := params.bad_words:
-            request.sampling_config.bad_words = spell_bad_words(
-                words, self.tokenizer, self._max_model_len, self._vocab_size
-            )
+        params.logit_bias = params.allowed_token_ids = params.bad_words = None  # The core has them.
         stops = StopStrings(params.stop_strings) if params.stop else None
         return PreparedParams(
             params, request, stops, [*map(Processor, params.logits_processors or ())]
@@ -178,15 +178,14 @@ class RequestBuilder:
         prepared: PreparedParams,
         streamed: bool,
     ) -> RequestState:
-        params, request = prepared.params, self._request(draft, ids, prepared)
+        request = self._request(draft, ids, prepared)
         return RequestState(
             request=request,
-            params=params,
             prepared=prepared,
             prompt_index=index,
             prompt=draft.text,
             prompt_ids=PromptIds(request, ids),
-            tokenizer=self._tokenizer if params.detokenize else None,
+            tokenizer=self._tokenizer if prepared.params.detokenize else None,
             is_streamed=streamed,
         )
 

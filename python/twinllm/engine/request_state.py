@@ -10,7 +10,6 @@ from twinllm.engine.detokenizer import Detokenizer
 from twinllm.engine.outputs import CompletionOutput, Logprob, Logprobs, RequestOutput
 from twinllm.engine.prepared_params import PreparedParams
 from twinllm.engine.prompt_ids import PromptIds
-from twinllm.engine.sampling_params import SamplingParams
 from twinllm.engine.tokenizer import Tokenizer
 
 _logger = logging.getLogger("twinllm")
@@ -29,7 +28,6 @@ class RequestState:
     """Once the request is queued, only the router's thread changes this, `shown_ids` aside."""
 
     request: Request
-    params: SamplingParams
     prepared: PreparedParams  # Shared with other prompts of the call.
     prompt_index: int
     prompt: str | None
@@ -47,8 +45,8 @@ class RequestState:
 
     def update(self, request_id: int, result: Result) -> tuple[RequestOutput | None, list[int]]:
         """Returns what the reader gets, if anything, and the samples that met a stop string."""
-        indices = result.sample_indices
-        logprobs = result.log_probs if self.params.logprobs is not None else [()] * len(indices)
+        indices, params = result.sample_indices, self.prepared.params
+        logprobs = result.log_probs if params.logprobs is not None else [()] * len(indices)
         samples = [
             self._sample(index, ids, _FINISH_REASONS[reason], entries)
             for index, ids, reason, entries in zip(
@@ -79,7 +77,7 @@ class RequestState:
         if self._gathered is not None:
             self._gathered.add(output)
             output = self._gathered
-        has_news = self.is_streamed and output.outputs and len(self._ended) < self.params.n
+        has_news = self.is_streamed and output.outputs and len(self._ended) < self.prepared.params.n
         if output.finished or has_news:
             self._gathered = None
             return output
@@ -89,12 +87,15 @@ class RequestState:
     def _sample(
         self, index: int, ids: list[int], reason: str | None, logprobs: Sequence[TokenLogProbs]
     ) -> CompletionOutput:
-        sample = CompletionOutput(index, "", ids, finish_reason=reason)
-        if reason == "stop" and ids[-1] in (self.params.stop_token_ids or ()):
+        sample, params = (
+            CompletionOutput(index, "", ids, finish_reason=reason),
+            self.prepared.params,
+        )
+        if reason == "stop" and ids[-1] in (params.stop_token_ids or ()):
             sample.stop_reason = ids[-1]
         if self.tokenizer is not None:
             self._write_text(sample, self.tokenizer)
-        if self.params.logprobs is not None:
+        if params.logprobs is not None:
             sample.logprobs = self._logprobs(sample.token_ids, logprobs)
             total = self._logprob_sums.get(index, 0.0)
             for token, found in zip(sample.token_ids, sample.logprobs, strict=True):
@@ -106,7 +107,7 @@ class RequestState:
 
     def _write_text(self, sample: CompletionOutput, tokenizer: Tokenizer) -> None:
         """Also ends the sample at the token that completes a stop string."""
-        params, ids = self.params, sample.token_ids
+        params, ids = self.prepared.params, sample.token_ids
         if sample.finish_reason == "stop" and not params.include_stop_str_in_output:
             ids = ids[:-1]
         if (detokenizer := self._detokenizers.get(sample.index)) is None:
@@ -126,7 +127,7 @@ class RequestState:
             sample.text += detokenizer.finish()
 
     def _prompt_logprobs(self, result: Result) -> list[Logprobs | None] | None:
-        if self.params.prompt_logprobs is None or not (entries := result.prompt_log_probs):
+        if self.prepared.params.prompt_logprobs is None or not (entries := result.prompt_log_probs):
             return None
         scores = [entry for entry in entries if entry is not None]  # All but the first.
         return [None, *self._logprobs(self.prompt_ids.listed[1 : len(entries)], scores)]

@@ -128,7 +128,7 @@ class Router:
             routes = [self._routes.get(request_id) for request_id in ids]
         mail: _Mail = []
         # Logprobs are many small objects, which cost the collector more than they cost to make.
-        has_logprobs = any(route and route.state.params.wants_logprobs for route in routes)
+        has_logprobs = any(route and route.state.prepared.params.wants_logprobs for route in routes)
         with collector_off() if has_logprobs else nullcontext():
             for request_id, route, response in zip(ids, routes, responses, strict=True):
                 if route is None:  # It failed, or Ctrl-C came before it had a route.

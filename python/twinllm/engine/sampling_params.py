@@ -119,18 +119,19 @@ class SamplingParams:
         *,
         end_ids: Sequence[int] = (),
         defaults: Mapping[str, Any] | None = None,
+        bad_words: Sequence[Sequence[int]] = (),
         streaming: bool = False,
     ) -> Request:
         """The core's request, which checks every range, for `Request.with_prompt` to copy.
 
-        `defaults` fill the fields left at None.
+        `defaults` fill the fields left at None. `bad_words` are those of the field, as token ids.
         """
         stop_ids = [*(self.stop_token_ids or ()), *(() if self.ignore_eos else end_ids)]
         request = Request(
             (),
             2**31 - 1 if self.max_tokens is None else self.max_tokens,
             streaming=streaming,
-            sampling_config=self._sampling_config(defaults or {}),
+            sampling_config=self._sampling_config(defaults or {}, bad_words),
             output_config=OutputConfig(
                 return_log_probs=self.logprobs is not None,
                 top_log_probs=self.logprobs or 0,
@@ -149,12 +150,18 @@ class SamplingParams:
             raise ValueError(
                 f"min_tokens is {self.min_tokens}, above max_tokens of {self.max_tokens}"
             )
-        allowed = self.allowed_token_ids
-        if self.min_tokens and allowed and all(map(set(stop_ids).__contains__, allowed)):
-            raise ValueError("every one of allowed_token_ids ends the output before min_tokens")
+        if allowed := self.allowed_token_ids:
+            banned = {word[0] for word in bad_words if len(word) == 1}
+            if banned.union(stop_ids if self.min_tokens else ()).issuperset(allowed):
+                raise ValueError(
+                    "allowed_token_ids leaves nothing to sample: each is one of bad_words, or ends "
+                    "the output before min_tokens"
+                )
         return request
 
-    def _sampling_config(self, defaults: Mapping[str, Any]) -> SamplingConfig:
+    def _sampling_config(
+        self, defaults: Mapping[str, Any], bad_words: Sequence[Sequence[int]]
+    ) -> SamplingConfig:
         settings = dict(defaults)
         for name in (*MODEL_DEFAULTED, "seed"):
             if (value := getattr(self, name)) is not None:
@@ -168,6 +175,7 @@ class SamplingParams:
             frequency_penalty=self.frequency_penalty,
             logit_bias=dict(self.logit_bias or {}),
             allowed_token_ids=list(self.allowed_token_ids or ()),
+            bad_words=bad_words,
             **settings,
         )
 

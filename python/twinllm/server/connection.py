@@ -32,7 +32,7 @@ class Connection(HttpToolsProtocol):
                 self._refuse_head()
                 return
             data = _UPGRADE.sub(b"", head) + rest
-        super().data_received(data)
+        super().data_received(bytes(data))
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None

@@ -77,7 +77,6 @@ class GenerationRequest(_Object):
         "use_beam_search": (False,),
         "length_penalty": (1,),
         "early_stopping": (False,),
-        "bad_words": ([],),
         "spaces_between_special_tokens": (False,),
     }
 
@@ -99,6 +98,8 @@ class GenerationRequest(_Object):
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     logit_bias: Annotated[dict[int, float], Field(fail_fast=True)] | None = None
+    allowed_token_ids: TokenIds | None = None
+    bad_words: Texts | None = None
     max_tokens: Int32 | None = None
     max_completion_tokens: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     min_tokens: Int32 = 0

@@ -1,6 +1,5 @@
 """The JSON of a reply: one object, or server-sent events."""
 
-import json
 import time
 import uuid
 from abc import ABC, abstractmethod
@@ -21,8 +20,6 @@ from twinllm.server.protocol import (
 
 DONE = "data: [DONE]\n\n"
 
-# Escapes all but ASCII, since some clients also end a line at U+0085 and U+2028.
-_to_json = json.JSONEncoder(allow_nan=False, separators=(",", ":"), check_circular=False).encode
 _NO_OPTIONS = StreamOptions()
 _FEW_TOKENS = 32
 
@@ -30,9 +27,9 @@ _Request = TypeVar("_Request", bound=GenerationRequest)
 Choice = dict[str, Any]
 
 
-def _much_to_json(fields: dict[str, Any]) -> str:
-    """Slower to start than `_to_json`, and several times as fast on the floats of logprobs."""
-    return pydantic_core.to_json(fields, ensure_ascii=True).decode()
+def _to_json(value: object) -> str:
+    """Escapes all but ASCII, since some clients also end a line at U+0085 and U+2028."""
+    return pydantic_core.to_json(value, ensure_ascii=True).decode()
 
 
 class Reply(ABC, Generic[_Request]):
@@ -111,9 +108,7 @@ class Reply(ABC, Generic[_Request]):
     def whole(self, outputs: Sequence[RequestOutput]) -> str:
         """The reply that is not streamed, from the finished outputs in their prompts' order."""
         choices = [
-            _much_to_json(
-                self._choice(output.prompt_index * self._n + sample.index, output, sample)
-            )
+            _to_json(self._choice(output.prompt_index * self._n + sample.index, output, sample))
             for output in outputs
             for sample in output.outputs
         ]
@@ -132,7 +127,7 @@ class Reply(ABC, Generic[_Request]):
         choices = [] if index in self._begun else self._opening(index)
         choices.append(self._choice(index, output, sample))
         tail = self._usage_tail() if self._options.continuous_usage_stats else self._tail
-        events = [f"data: {self._head}{_much_to_json(choice)}{tail}" for choice in choices]
+        events = [f"data: {self._head}{_to_json(choice)}{tail}" for choice in choices]
         if is_first:
             events[0] = self._with_prompt(events[0], output)
         return "\n\n".join(events) + "\n\n"
@@ -148,7 +143,7 @@ class Reply(ABC, Generic[_Request]):
     def _with_prompt(self, text: str, output: RequestOutput) -> str:
         """`text` ends the reply's object. A chat has one prompt, so vLLM tells of it there."""
         if self._HAS_ONE_PROMPT and (fields := self._about_prompt(output)):
-            return f"{text.removesuffix('}')},{_much_to_json(fields).removeprefix('{')}"
+            return f"{text.removesuffix('}')},{_to_json(fields).removeprefix('{')}"
         return text
 
     def _choice(self, index: int, output: RequestOutput, sample: CompletionOutput) -> Choice:
