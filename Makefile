@@ -2,7 +2,7 @@
 # make test     set up, build both bindings, test each, and compare them
 # make soak     100,000 requests with aborts, timeouts and preemption, under each binding
 # make asan     test the core and both bindings under AddressSanitizer and UBSan
-# make tsan     test the executor under ThreadSanitizer
+# make tsan     test the executor and both bindings under ThreadSanitizer
 # make lint     ruff, mypy, clang-format and clang-tidy
 # make format   apply ruff's and clang-format's changes
 # make stubs    regenerate the type stubs after a change to the bindings

@@ -1,6 +1,7 @@
 # The Makefile's long checks. The host sanitizers' builds take GCC and leave CUDA out.
 
 .PHONY: soak asan tsan memcheck racecheck $(BINDINGS:%=soak-%) $(BINDINGS:%=asan-%)
+.PHONY: $(BINDINGS:%=tsan-%)
 
 SOAK_TESTS := tests/executor/test_executor_soak.py tests/llm/test_llm_soak.py
 ASAN_TESTS := tests/bindings tests/batch_manager tests/executor tests/kernels tests/moe \
@@ -33,12 +34,14 @@ $(BINDINGS:%=asan-%): asan-%: $(call needs,test)
 	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 TWINLLM_EXPECTED_BINDING=$* \
 	    $(call python_with,address-$*) $(sanitized_pytest) $(ASAN_TESTS)
 
+tsan: $(BINDINGS:%=tsan-%)
+
 # The sanitizer cannot see how OpenMP's threads wait for each other, so there are none.
-tsan: $(call needs,test)
-	$(call install,$(BINDING),thread-$(BINDING),thread,$(call sanitized,thread))
-	$(call preload,tsan) OMP_NUM_THREADS=1 \
+$(BINDINGS:%=tsan-%): tsan-%: $(call needs,test)
+	$(call install,$*,thread-$*,thread,$(call sanitized,thread))
+	$(call preload,tsan) OMP_NUM_THREADS=1 TWINLLM_EXPECTED_BINDING=$* \
 	    TSAN_OPTIONS="halt_on_error=1:allocator_may_return_null=1:suppressions='$(CURDIR)/tests/tsan_suppressions.txt'" \
-	    $(call python_with,thread-$(BINDING)) $(sanitized_pytest) $(TSAN_TESTS)
+	    $(call python_with,thread-$*) $(sanitized_pytest) $(TSAN_TESTS)
 
 # On a GPU, and only for twinllm's own kernels. Without the limit racecheck fills the card's memory.
 racecheck: sanitizer_options := --force-synchronization-limit 1
