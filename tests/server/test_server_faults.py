@@ -48,10 +48,12 @@ def test_a_bad_value_names_its_field(server):
     cases += [("max_tokens", 2**31), ("min_tokens", -1), ("temperature", "hot"), ("stop", [""])]
     cases += [("stop", ["a"] * 257), ("stop", "a" * 4097), ("prompt_logprobs", 21)]
     cases += [("stream_options", {"include_usage": True}), ("cache_salt", "a" * 100_000)]
-    cases += [("bad_words", [" "]), ("bad_words", ["a"] * 4097), ("allowed_token_ids", [])]
+    cases += [("bad_words", [" "]), ("bad_words", ["a"] * 257), ("allowed_token_ids", [])]
+    cases += [("allowed_token_ids", [5] * (2**17 + 1))]
     for name, value in cases:
         assert_refused(server, COMPLETIONS, {"prompt": "a", name: value}, name, name)
         assert_refused(server, CHAT, {"messages": HELLO, name: value}, name, name)
+    assert_refused(server, COMPLETIONS, SHORT | {"bad_words": ["a" * 65]}, "bad_words[0]", "64")
     assert_refused(server, COMPLETIONS, {"prompt": "a", "logprobs": 21}, "logprobs", "20")
     for fields in ({"top_logprobs": 1}, {"logprobs": True, "top_logprobs": 21}):
         assert_refused(server, CHAT, {"messages": HELLO} | fields, "top_logprobs", "top_logprobs")

@@ -17,12 +17,22 @@ from pydantic_core import PydanticCustomError, from_json
 
 from twinllm.engine.sampling_params import SamplingParams
 from twinllm.server.errors import ApiError
-from twinllm.server.settings import MAX_MESSAGES, MAX_N
+from twinllm.server.settings import (
+    MAX_ALLOWED_IDS,
+    MAX_BAD_WORD_LENGTH,
+    MAX_BAD_WORDS,
+    MAX_MESSAGES,
+    MAX_N,
+)
 
 Int32 = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 # Each list stops at its first error, which bounds the work that a long bad one makes.
 TokenIds = Annotated[list[StrictInt], Field(fail_fast=True)]
 Texts = Annotated[list[str], Field(fail_fast=True)]
+_BadWords = Annotated[
+    list[Annotated[str, Field(max_length=MAX_BAD_WORD_LENGTH)]],
+    Field(fail_fast=True, max_length=MAX_BAD_WORDS),
+]
 _Neutral = Mapping[str, tuple[object, ...]]
 
 
@@ -98,8 +108,8 @@ class GenerationRequest(_Object):
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     logit_bias: Annotated[dict[int, float], Field(fail_fast=True)] | None = None
-    allowed_token_ids: TokenIds | None = None
-    bad_words: Texts | None = None
+    allowed_token_ids: Annotated[TokenIds, Field(max_length=MAX_ALLOWED_IDS)] | None = None
+    bad_words: _BadWords | None = None
     max_tokens: Int32 | None = None
     max_completion_tokens: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     min_tokens: Int32 = 0

@@ -7,6 +7,10 @@ from typing import Any
 MAX_N = 128
 MAX_CHOICES = 4096  # Prompts times n, in one request.
 MAX_MESSAGES = 16384
+# Bans are indexed on the event loop, where those at `LLM`'s limits would hold up every stream.
+MAX_ALLOWED_IDS = 2**17
+MAX_BAD_WORDS = 256
+MAX_BAD_WORD_LENGTH = 64
 MAX_HEAD_BYTES = 64 * 2**10  # A request's URL and headers.
 BODY_SECONDS = 60  # For a request's body to arrive.
 
