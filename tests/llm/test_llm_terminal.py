@@ -130,6 +130,8 @@ def test_a_setting_from_a_request_is_followed_or_refused(read):
     (line,) = read('{"messages": [{"role": "developer", "content": "a"}], ' + settings + "}")
     assert (line.sampling, line.extra) == ({"max_tokens": 3, "logit_bias": {5: 1}}, {})
     assert line.messages[0]["role"] == "system"
+    bans = {"allowed_token_ids": [5], "bad_words": ["b"]}
+    assert read(json.dumps({"prompt": "a"} | bans))[0].sampling == bans
     for setting, word in [('"logprobs": 0', "logprobs"), ('"id": 1e999', "1e999")]:
         assert word in read('{"prompt": "a", ' + setting + "}")[0].error
 

@@ -20,6 +20,7 @@ _PROMPT_KEYS = ("prompt", "prompt_token_ids", "messages")
 _SAMPLING_TYPES = {name: kind for name, (kind, _) in FLAGS.items()}
 _SAMPLING_TYPES |= {"seed": int, "stop": str | list[str], "stop_token_ids": list[int]}
 _SAMPLING_TYPES |= {"logit_bias": dict[int, float], "skip_special_tokens": bool}
+_SAMPLING_TYPES |= {"allowed_token_ids": list[int], "bad_words": list[str]}
 _SAMPLING_TYPES |= {"include_stop_str_in_output": bool}
 # Copying one of these to the result would pass for having done it.
 _UNSUPPORTED = ("logprobs", "top_logprobs", "prompt_logprobs", "response_format", "tools")
