@@ -1,5 +1,6 @@
 """Rounds of seeded requests from several threads. `make soak` sets how many there are."""
 
+import contextlib
 import ctypes
 import gc
 import os
@@ -10,6 +11,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 NUM_REQUESTS = int(os.environ.get("TWINLLM_SOAK_REQUESTS", "480"))
 NUM_ROUNDS, NUM_THREADS = 4, 4
@@ -49,7 +51,20 @@ def wait_until(condition):
         time.sleep(0.002)
 
 
-def soak(call, after_round, device):
+@contextlib.contextmanager
+def _clients():
+    """They compute references alone, since MKL keeps megabytes for each thread it has used."""
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(
+            NUM_THREADS, initializer=torch.set_num_threads, initargs=[1]
+        ) as pool:
+            yield pool
+    finally:
+        torch.set_num_threads(threads)
+
+
+def soak(call, after_round):
     """`call(rng, count)` runs `count` requests and returns a Counter of what happened to them.
 
     Returns the sum of those. Memory must not grow after the first half, which fills the caches.
@@ -65,7 +80,7 @@ def soak(call, after_round, device):
         return seen
 
     seen, memory = Counter(), []
-    with ThreadPoolExecutor(NUM_THREADS) as clients:
+    with _clients() as clients:
         for number in range(1, NUM_ROUNDS + 1):
             seen = sum(clients.map(client, (f"{number} {i}" for i in range(NUM_THREADS))), seen)
             after_round()
@@ -73,7 +88,6 @@ def soak(call, after_round, device):
                 memory.append(_memory())
     more_bytes, more_blocks = (last - first for first, last in zip(*memory, strict=True))
     print(f"{dict(seen)}; growth: {more_bytes} bytes of malloc's, {more_blocks} blocks of Python's")
-    # CUDA loads a kernel when it is first used, which may be late.
-    assert more_bytes < (64 if device == "cuda" else 4) * 2**20
+    assert more_bytes < 4 * 2**20
     assert more_blocks < 2000
     return seen

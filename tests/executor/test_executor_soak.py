@@ -78,5 +78,5 @@ def test_each_request_ends_once_and_nothing_is_kept(device):
         assert executor.get_num_responses_ready() == 0  # Nothing follows a final response.
 
     with engine.in_background() as executor:
-        seen = soak(call, after_round, device)
+        seen = soak(call, after_round)
     assert set(seen) == {"LENGTH", "CANCELLED", "TIMED_OUT", "paused", "checked", "requests"}

@@ -101,6 +101,6 @@ def test_each_request_ends_once_and_nothing_is_kept(make_llm, reference, device)
         wait_until(lambda: not llm.num_unfinished_requests)
         assert llm.get_current_stats().kv_cache_stats.free_num_blocks == NUM_BLOCKS
 
-    seen = soak(call, after_round, device)
+    seen = soak(call, after_round)
     kinds = {"length", "stop", "abort", "timeout", "paused", "reused", "checked", "requests"}
     assert set(seen) == kinds
