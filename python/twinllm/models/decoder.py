@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -11,6 +12,8 @@ from twinllm.models.experts import Experts
 from twinllm.models.linear import Linear
 from twinllm.models.model import Batch
 from twinllm.models.world import World
+
+_FEWEST_DROPPED_TOKENS = 64  # Fewer cost less than picking out the others.
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Decoder:
         # the stream by theirs, so that the sum over the ranks is the new stream.
         is_first, is_split = self.world.rank == 0, self.world.size > 1
         tokens, rows = batch.input_ids.shape[0], batch.logit_rows.shape[0] if is_first else 0
+        logit_rows = batch.logit_rows
         hidden = self.world.residual(tokens, self.embedding)
         qkv = empty(tokens, (config.num_heads + 2 * config.num_kv_heads) * config.head_size)
         attended = empty(tokens, config.num_heads * config.head_size)
@@ -76,6 +80,9 @@ class Decoder:
                 window=layer.window,
                 prefetch=True,
             )
+            if layer is self.layers[-1] and rows and self._can_drop_tokens(tokens - rows):
+                hidden, attended = _take(hidden, logit_rows), _take(attended, logit_rows)
+                logit_rows = None
             layer.output(hidden, attended, accumulate=is_first)
             if is_split:
                 self.world.all_reduce(hidden)
@@ -85,6 +92,20 @@ class Decoder:
 
         last, logits = empty(rows, config.hidden_size), empty(rows, config.vocab_size)
         if rows:
-            kernels.rms_norm(last, hidden, self.final_norm, config.norm_eps, batch.logit_rows)
+            kernels.rms_norm(last, hidden, self.final_norm, config.norm_eps, logit_rows)
             self.head(logits, last)
         return logits
+
+    def _can_drop_tokens(self, without_logits: int) -> bool:
+        """Once the last layer's KV is written, only the tokens that get logits need to go on.
+
+        Ranks and experts go by the step's own tokens.
+        """
+        is_plain = self.world.size == 1 and isinstance(self.layers[-1].mlp, Mlp)
+        return is_plain and without_logits >= _FEWEST_DROPPED_TOKENS
+
+
+def _take(matrix: torch.Tensor, rows: Any) -> torch.Tensor:
+    taken = matrix.new_empty(rows.shape[0], matrix.shape[1])
+    kernels.embedding(taken, matrix, rows)
+    return taken
