@@ -105,7 +105,11 @@ def test_the_command_tunes_reports_and_stores(folder, device, tmp_path, make_ben
 
 def test_every_kind_of_candidate_passes_its_check(make_bench, monkeypatch):
     # As on Hopper, where a norm apart can pay.
-    monkeypatch.setattr(kernels, "linear_row_limit", lambda _, normed=False: 16 if normed else 128)
+    monkeypatch.setattr(
+        kernels,
+        "linear_is_faster",
+        lambda _, rows, gated, normed=False: rows <= (16 if normed else 128),
+    )
     bench = make_bench()
     assert [parse(bench.choices("qkv", n)[0])[0] for n in (1, 24, 130)] == [
         FUSED,

@@ -52,7 +52,7 @@ ROWS = [
 ]
 
 
-def check_linear(device, dtype, rows, n, k, fusions, margin=8, every_tiling=False):
+def check_linear(device, dtype, rows, n, k, fusions, margin=8, tilings=0):
     like = {"dtype": dtype, "device": device}
     gated, accumulate = "gated" in fusions, "accumulate" in fusions
     # Rows of different sizes show a norm that is taken from the wrong one.
@@ -68,10 +68,10 @@ def check_linear(device, dtype, rows, n, k, fusions, margin=8, every_tiling=Fals
     expected = silu_times_up(expected) if gated else expected
     expected = expected + before if accumulate else expected
     print(f"{rows=} {n=} {k=} {fusions=}")
-    tilings = kernels.linear_tilings(weight, rows, gated, eps is not None) if every_tiling else []
-    tilings = random.Random(0).sample(tilings, min(len(tilings), MOST_TILINGS))
+    every = kernels.linear_tilings(weight, rows, gated, eps is not None) if tilings else []
+    some = random.Random(0).sample(every, min(len(every), tilings))
     for _ in each_implementation(device):
-        for tiling in [None, *tilings]:
+        for tiling in [None, *some]:
             print(tiling)
             out = framed(before, margin)
             kernels.linear(out, x, weight, bias, eps, gated, accumulate, tiling=tiling)
@@ -82,8 +82,18 @@ def check_linear(device, dtype, rows, n, k, fusions, margin=8, every_tiling=Fals
 @pytest.mark.gpu
 @pytest.mark.parametrize("rows", [3, 13, 59, 170, 250])
 def test_every_tiling(rows):
-    check_linear("cuda", torch.bfloat16, rows, 328, 1096, FUSIONS[-1], every_tiling=True)
-    check_linear("cuda", torch.float16, rows, 328, 1096, {"accumulate", "bias"}, every_tiling=True)
+    check_linear("cuda", torch.bfloat16, rows, 328, 1096, FUSIONS[-1], tilings=MOST_TILINGS)
+    check_linear(
+        "cuda", torch.float16, rows, 328, 1096, {"accumulate", "bias"}, tilings=MOST_TILINGS
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [250, 2500])
+def test_more_tiles_than_run_at_once(rows):
+    n = 8 * (700_000 // rows)
+    check_linear("cuda", torch.bfloat16, rows, n, 456, {"gated", "bias"}, tilings=20)
+    check_linear("cuda", torch.float16, rows, n, 456, {"accumulate"}, tilings=20)
 
 
 @every_dtype
@@ -147,5 +157,6 @@ def test_a_repeated_row_is_an_input_like_any_other(device):
 
 
 @every_dtype
-def test_one_row_is_never_left_to_torch(device, dtype):
-    assert kernels.linear_row_limit(torch.empty(256, 128, dtype=dtype, device=device)) >= 1
+@pytest.mark.parametrize("rows", [0, 1])
+def test_one_row_is_never_left_to_torch(device, dtype, rows):
+    assert kernels.linear_is_faster(torch.empty(256, 128, dtype=dtype, device=device), rows)

@@ -231,9 +231,14 @@ def linear(
     accumulate adds to out. prefetch promises that no queued work writes weight, so that a GPU
     may read it early. tiling is one of linear_tilings, or None for the default."""
 
-def linear_row_limit(weight: twinllm.protocols.SupportsDLPack, normed: bool = False) -> int:
-    """The most rows for which linear is expected to beat torch's product with this weight, or,
-    with normed, for which its norm is expected to beat a separate one."""
+def linear_is_faster(
+    weight: twinllm.protocols.SupportsDLPack,
+    rows: int,
+    gated: bool = False,
+    normed: bool = False,
+) -> bool:
+    """Whether linear is expected to beat torch's product on contiguous tensors or, with normed,
+    its norm a separate one."""
 
 def linear_tilings(
     weight: twinllm.protocols.SupportsDLPack,

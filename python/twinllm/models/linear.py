@@ -20,6 +20,7 @@ class Product:
 _FUSED = Product(uses_kernel=True, fuses_norm=True)
 _AFTER_NORM = Product(uses_kernel=True)
 BY_TORCH = Product(uses_kernel=False)
+_MANY_ROWS = 1024
 
 
 class Linear:
@@ -34,8 +35,6 @@ class Linear:
         self.tuned: Mapping[int, Product] = {}  # By the number of rows, where not the default.
         self.norm_eps: float | None = None
         self._unfolded_gain: torch.Tensor | None = None
-        self._row_limit = kernels.linear_row_limit(weight)
-        self._norm_row_limit = kernels.linear_row_limit(weight, normed=True)
 
     def take_norm(self, gain: torch.Tensor, eps: float) -> None:
         """Makes the layer apply an RMS norm first. `gain` is float32."""
@@ -44,17 +43,21 @@ class Linear:
             self.weight.mul_(gain)
         else:
             self._unfolded_gain = gain.to(self.weight.dtype)
-            self._norm_row_limit = 0
 
     def untuned(self, rows: int) -> Product:
-        if rows > self._row_limit:
+        if not kernels.linear_is_faster(self.weight, rows, self.gated):
             return BY_TORCH
-        return _FUSED if self.norm_eps is None or rows <= self._norm_row_limit else _AFTER_NORM
+        return _FUSED if self.norm_eps is None or self._fuses_norm(rows) else _AFTER_NORM
+
+    def _fuses_norm(self, rows: int) -> bool:
+        return self._unfolded_gain is None and kernels.linear_is_faster(
+            self.weight, rows, self.gated, normed=True
+        )
 
     def tilings(self, rows: int, *, fuses_norm: bool) -> list[kernels.LinearTiling]:
         """Those that fit the kernel's call, its own first. Empty where a norm apart cannot pay."""
         has_norm = self.norm_eps is not None
-        if not (fuses_norm or (has_norm and self._norm_row_limit < self._row_limit)):
+        if not (fuses_norm or (has_norm and not self._fuses_norm(_MANY_ROWS))):
             return []
         return kernels.linear_tilings(self.weight, rows, self.gated, has_norm and fuses_norm)
 

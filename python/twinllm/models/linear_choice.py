@@ -6,7 +6,7 @@ from dataclasses import replace
 from twinllm.autotune.cache import TuningKey
 from twinllm.bindings import kernels
 
-KERNEL_VERSION = 1
+KERNEL_VERSION = 2
 """Raised when a tiling changes its meaning or the kernel its defaults, which voids every result."""
 
 Choice = str
@@ -18,7 +18,7 @@ TILING_FIELDS = tuple(
     name for name, member in vars(kernels.LinearTiling).items() if isinstance(member, property)
 )
 
-# The most rows of each bucket. A GPU's follow the kernel's tiles, up to where torch takes over.
+# The most rows of each bucket. A GPU's follow the kernel's tiles.
 _BUCKET_ENDS = {
     "cuda": (1, 8, 16, 32, 64, 96, 128, 160, 192, 256),
     "cpu": (1, 4, 16, 64, 256, 1024),

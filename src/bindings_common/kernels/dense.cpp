@@ -73,10 +73,13 @@ void bind(Module& m) {
       {"out", "x", "weight", arg("bias", std::nullopt), arg("norm_eps", std::nullopt),
        arg("gated", false), arg("accumulate", false), arg("prefetch", false),
        arg("tiling", std::nullopt)});
-  m.function("linear_row_limit", &kernels::linear_row_limit,
-             "The most rows for which linear is expected to beat torch's product with this weight, "
-             "or, with normed, for which its norm is expected to beat a separate one.",
-             {"weight", arg("normed", false)});
+  m.function("linear_is_faster",
+             [](const TensorView& weight, int64_t rows, bool gated, bool normed) {
+               return kernels::linear_is_faster({weight, rows, gated, normed});
+             },
+             "Whether linear is expected to beat torch's product on contiguous tensors or, with "
+             "normed, its norm a separate one.",
+             {"weight", "rows", arg("gated", false), arg("normed", false)});
   m.function("linear_tilings",
              [](const TensorView& weight, int64_t rows, bool gated, bool normed) {
                return kernels::linear_tilings({weight, rows, gated, normed});

@@ -15,8 +15,8 @@ constexpr int32_t kRowBlocksPerMultiprocessor = 2;
 constexpr int64_t kMinRowPositions = 256;
 constexpr int64_t kMinTilePositions = 512;
 // In the time that one multiprocessor takes for a position of a tile, memory delivers this many
-// positions of rows, and about half of the multiprocessors are needed to ask for them.
-constexpr int64_t kRowPositionsPerTilePosition = 84;
+// positions of rows.
+constexpr int64_t kRowPositionsPerTilePosition = 70;
 // What the kernels take at a time.
 constexpr int32_t kRowStep = 16;
 constexpr int32_t kTileStep = 128;
@@ -100,11 +100,12 @@ void AttentionWork::divide(const AttentionShape& shape, const Bucket& bucket,
   add_rows(sequences, shared);
   add_tiles(sequences, shared, tile_tokens(shape));
 
-  // Rows and tiles run side by side, so a tile may last as long as all of them together.
+  // Rows and tiles run side by side, so a tile may last as long as all of them together. Rows
+  // need about half of the multiprocessors to keep memory busy.
   const int64_t row_positions = total_length(rows_);
   const int64_t row_time = row_positions * shape.num_kv_heads / kRowPositionsPerTilePosition;
   const int64_t tile_time = ceil_div<int64_t>(total_length(tiles_), tiles_to_fill(shape));
-  split_tiles(std::max({kMinTilePositions, row_time, tile_time + row_time / 2}));
+  split_tiles(std::max({kMinTilePositions, row_time, tile_time + std::min(tile_time, row_time)}));
 
   // A little slack keeps a batch of nearly equal rows from being cut in two.
   const int32_t cluster = WorkLimits::of(shape, bucket).row_cluster;

@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "base/rounding.h"
 #include "kernels/cuda/attention.cuh"
 
 namespace twinllm::kernels::cuda {
@@ -5,13 +8,14 @@ namespace {
 
 constexpr int kMergeThreads = 256;
 constexpr int kMergeBlocksPerMultiprocessor = 4;
+constexpr int kMergeWidth = 8;
 constexpr int kMaxHeadSize = 512;
 constexpr int kWarps = 8;
 
 template <typename T, int kHeadSize>
 __global__ void merge_kernel(const __grid_constant__ Attention<T> p, const MergeWork* merges,
                              int num_merges) {
-  constexpr int kLanes = kHeadSize / SoftmaxState::kWidth;
+  constexpr int kLanes = kHeadSize / kMergeWidth;
   allow_next_kernel();
   const auto work_at = [&](int index) {
     return index < num_merges * p.heads.num_heads ? merges[index / p.heads.num_heads]
@@ -22,7 +26,7 @@ __global__ void merge_kernel(const __grid_constant__ Attention<T> p, const Merge
   MergeWork work = work_at(index);
   wait_for_previous_kernel();
   while (work.token >= 0) {
-    finish_token(p, work, index % p.heads.num_heads, threadIdx.x % kLanes * SoftmaxState::kWidth);
+    finish_token<kMergeWidth / 4>(p, work, index % p.heads.num_heads, threadIdx.x % kLanes * 4);
     index += gridDim.x * kMergeThreads / kLanes;
     work = work_at(index);
   }
@@ -90,10 +94,9 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   }
   __syncthreads();
   for (int dimension = threadIdx.x; dimension < p.heads.head_size; dimension += blockDim.x) {
-    const SoftmaxState merged = merge_states<kWarps>(kWarps, [&](int other) {
-      return SoftmaxState{log_sums[other], {means[other][dimension]}};
-    });
-    p.output(token, head)[dimension] = static_cast<T>(merged.mean[0]);
+    const auto merged = merge_states<kWarps>(
+        [&](int other) { return SoftmaxState<1>{log_sums[other], 1, {means[other][dimension]}}; });
+    p.output(token, head)[dimension] = static_cast<T>(merged.mean()[0]);
   }
 }
 
@@ -107,7 +110,11 @@ void attend_any(const AttentionArgs& args, const AttentionPlan& plan) {
 }
 
 void merge(const AttentionArgs& args, const AttentionPlan& plan) {
-  const int blocks = gpu_facts(args.out.device).num_multiprocessors * kMergeBlocksPerMultiprocessor;
+  const int64_t lanes =
+      int64_t{plan.num_merges} * plan.shape.num_heads * plan.shape.head_size / kMergeWidth;
+  const auto blocks = std::clamp<int64_t>(
+      ceil_div<int64_t>(lanes, kMergeThreads), 1,
+      gpu_facts(args.out.device).num_multiprocessors * kMergeBlocksPerMultiprocessor);
   dispatch_heads(args, plan, [&]<typename T, int kHeadSize>() {
     launch(merge_kernel<T, kHeadSize>, {static_cast<unsigned>(blocks), kMergeThreads}, args.out,
            Attention<T>(args, plan), plan.merges, plan.num_merges);

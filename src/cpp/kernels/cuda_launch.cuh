@@ -6,6 +6,7 @@
 
 #include <array>
 #include <type_traits>
+#include <utility>
 
 #include "base/error.h"
 #include "base/tensor_view.h"
@@ -44,6 +45,9 @@ struct LaunchShape {
 
 /// Lets `kernel` take any amount of dynamic shared memory on the current device, which is `device`.
 void allow_all_shared_memory(const void* kernel, Device device);
+
+/// How many clusters of `kernel` the device runs at one time; at least 1.
+int resident_clusters(const void* kernel, const LaunchShape& shape, Device device);
 
 /// Queues `kernel` on the device and stream of `where`.
 template <typename... Params>
@@ -93,6 +97,14 @@ void dispatch_floating(DataType dtype, Function&& function) {
 template <int... kValues, typename Function>
 bool dispatch_value(int value, Function&& function) {
   return ((value == kValues && (function.template operator()<kValues>(), true)) || ...);
+}
+
+/// As `dispatch_value`, with the values in an array.
+template <auto kValues, typename Function>
+bool dispatch_listed(int value, Function&& function) {
+  return [&]<size_t... kIndices>(std::index_sequence<kIndices...>) {
+    return dispatch_value<kValues[kIndices]...>(value, function);
+  }(std::make_index_sequence<kValues.size()>{});
 }
 
 /// Whether every row of `tensor` starts on a 16-byte boundary and is a whole number of 16 bytes.

@@ -9,6 +9,9 @@ constexpr int kThreads = 128;
 template <typename T, int kWidth>
 __global__ void embedding_kernel(Rows<T> out, Rows<const T> table, Rows<const int32_t> ids,
                                  int64_t vocab, int64_t hidden) {
+  // A step begins here. In this order no later kernel overlaps the step before or the upload of the
+  // plan, which is what lets them prefetch.
+  wait_for_previous_kernel();
   allow_next_kernel();
   const int32_t id = *ids[blockIdx.x];
   const bool known = id >= 0 && id < vocab;
@@ -22,10 +25,7 @@ __global__ void embedding_kernel(Rows<T> out, Rows<const T> table, Rows<const in
 void embedding(const EmbeddingArgs& args) {
   const bool aligned = has_aligned_rows(args.out) && has_aligned_rows(args.table);
   dispatch_width(args.out.dtype, aligned, [&]<typename T, int kWidth>() {
-    // A step begins here. Not starting early means that no later kernel overlaps the step before,
-    // which is what lets them prefetch.
-    const LaunchShape shape{
-        .grid = static_cast<unsigned>(args.out.shape[0]), .block = kThreads, .early = false};
+    const LaunchShape shape{.grid = static_cast<unsigned>(args.out.shape[0]), .block = kThreads};
     launch(embedding_kernel<T, kWidth>, shape, args.out, Rows<T>(args.out),
            Rows<const T>(args.table), Rows<const int32_t>(args.ids), args.table.shape[0],
            args.table.shape[1]);

@@ -37,8 +37,8 @@ void linear(const LinearArgs& /*args*/) {
   refuse("linear");
 }
 
-int64_t linear_row_limit(const TensorView& /*weight*/, bool /*normed*/) {
-  refuse("linear_row_limit");
+bool linear_is_faster(const LinearShape& /*shape*/) {
+  refuse("linear_is_faster");
 }
 
 void experts(const ExpertsArgs& /*args*/) {

@@ -15,6 +15,12 @@ void check_weight(const char* operation, const TensorView& weight) {
   require(weight.shape[1] > 0, operation, ": weight needs at least one column, got ", weight);
 }
 
+void check_shape(const char* kernel, const LinearShape& shape, int fewest_rows) {
+  check_weight(kernel, shape.weight);
+  require(shape.rows >= fewest_rows && shape.rows <= INT32_MAX, kernel, ": rows must be from ",
+          fewest_rows, " to 2**31 - 1, got ", shape.rows);
+}
+
 }  // namespace
 
 void linear(const LinearArgs& args) {
@@ -38,16 +44,14 @@ void linear(const LinearArgs& args) {
   }
 }
 
-int64_t linear_row_limit(const TensorView& weight, bool normed) {
-  check_weight("linear_row_limit", weight);
-  return weight.device.is_cuda() ? cuda::linear_row_limit(weight, normed)
-                                 : cpu::linear_row_limit(weight);
+bool linear_is_faster(const LinearShape& shape) {
+  check_shape("linear_is_faster", shape, 0);
+  return shape.weight.device.is_cuda() ? cuda::linear_is_faster(shape)
+                                       : cpu::linear_is_faster(shape);
 }
 
 std::vector<LinearTiling> linear_tilings(const LinearShape& shape) {
-  check_weight("linear_tilings", shape.weight);
-  require(shape.rows > 0 && shape.rows <= INT32_MAX,
-          "linear_tilings: rows must be from 1 to 2**31 - 1, got ", shape.rows);
+  check_shape("linear_tilings", shape, 1);
   return shape.weight.device.is_cuda() ? cuda::linear_tilings(shape) : cpu::linear_tilings(shape);
 }
 

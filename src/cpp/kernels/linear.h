@@ -16,8 +16,8 @@ namespace twinllm::kernels {
 struct LinearTiling {
   /// Rows of `weight` for each thread block: 8, 16, 32 or 48, and on Hopper 64, 128, 192 or 256.
   int32_t weight_rows = 0;
-  /// Rows of `x` for each thread block: 16 with up to 48 weight rows, otherwise 16, 32, 64,
-  /// and without a norm 96, 128, 160, 192 or 256.
+  /// Rows of `x` for each thread block: 16 with up to 48 weight rows, otherwise 16, 32, 64, 96,
+  /// 128, 160, 192 or 256.
   int32_t tokens = 0;
   /// Parts that the sum is split into: warps with up to 48 weight rows, otherwise thread blocks.
   int32_t splits = 0;
@@ -32,7 +32,7 @@ struct LinearTiling {
 };
 
 /// `x @ weight.T + bias` with its neighbours fused in, summed in float32. Right for any number of
-/// rows, and faster than torch up to `linear_row_limit`. `out` must not overlap `x`.
+/// rows, and faster than torch where `linear_is_faster`. `out` must not overlap `x`.
 struct LinearArgs {
   TensorView out;                  // [rows, n]
   TensorView x;                    // [rows, k]
@@ -59,20 +59,19 @@ struct LinearShape {
 };
 
 void linear(const LinearArgs& args);
-/// The most rows for which `linear` is expected to beat torch's product with this weight, or, with
-/// `normed`, for which its norm is expected to beat a separate one.
-int64_t linear_row_limit(const TensorView& weight, bool normed);
+/// Whether `linear` is expected to beat torch's product or, with `normed`, its norm a separate one.
+bool linear_is_faster(const LinearShape& shape);
 /// The tilings worth trying for contiguous tensors, the default first. Empty if there is no choice.
 std::vector<LinearTiling> linear_tilings(const LinearShape& shape);
 
 namespace cpu {
 void linear(const LinearArgs& args);
-int64_t linear_row_limit(const TensorView& weight);
+bool linear_is_faster(const LinearShape& shape);
 std::vector<LinearTiling> linear_tilings(const LinearShape& shape);
 }  // namespace cpu
 namespace cuda {
 void linear(const LinearArgs& args);
-int64_t linear_row_limit(const TensorView& weight, bool normed);
+bool linear_is_faster(const LinearShape& shape);
 std::vector<LinearTiling> linear_tilings(const LinearShape& shape);
 }  // namespace cuda
 

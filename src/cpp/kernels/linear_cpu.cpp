@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <limits>
 
 #include "base/error.h"
 #include "base/rounding.h"
@@ -131,10 +130,10 @@ std::vector<LinearTiling> linear_tilings(const LinearShape& shape) {
   return tilings;
 }
 
-int64_t linear_row_limit(const TensorView& weight) {
+bool linear_is_faster(const LinearShape& shape) {
   constexpr int64_t kMemoryBoundRows = 16;
-  const bool torch_has_wider_unit = weight.dtype == DataType::kBf16 && has_matrix_unit();
-  return torch_has_wider_unit ? kMemoryBoundRows : std::numeric_limits<int32_t>::max();
+  const bool torch_has_wider_unit = shape.weight.dtype == DataType::kBf16 && has_matrix_unit();
+  return !torch_has_wider_unit || shape.rows <= kMemoryBoundRows;
 }
 
 }  // namespace twinllm::kernels::cpu

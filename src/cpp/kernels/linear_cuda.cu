@@ -58,6 +58,10 @@ bool has_tilings(const TensorView& weight) {
   return weight.dtype != DataType::kFloat && is_streamable(weight);
 }
 
+TilingChoice contiguous_choice(const LinearShape& shape) {
+  return {shape, shape.weight.shape[0] % (shape.gated ? 16 : 8) == 0};
+}
+
 void linear_slice(const LinearArgs& args) {
   const bool aligned = is_streamable(args.x) && is_streamable(args.weight);
   const bool tiled = aligned && has_tilings(args.weight);
@@ -70,7 +74,7 @@ void linear_slice(const LinearArgs& args) {
             " with weight_rows=", tiling.weight_rows, ", tokens=", tiling.tokens,
             ", splits=", tiling.splits, ", stages=", tiling.stages,
             ", row_peers=", tiling.row_peers, " and token_peers=", tiling.token_peers);
-    (is_hopper(tiling) ? linear_hopper : linear_few_rows)(args, tiling, shared_bytes);
+    is_hopper(tiling) ? linear_hopper(args, tiling) : linear_few_rows(args, tiling, shared_bytes);
     return;
   }
   dispatch_width(args.out.dtype, aligned, [&]<typename T, int kWidth>() {
@@ -98,14 +102,12 @@ void linear(const LinearArgs& args) {
   }
 }
 
-int64_t linear_row_limit(const TensorView& weight, bool normed) {
-  return has_tilings(weight) ? tiled_row_limit(weight, normed) : kTokens;
+bool linear_is_faster(const LinearShape& shape) {
+  return has_tilings(shape.weight) ? contiguous_choice(shape).is_faster() : shape.rows <= kTokens;
 }
 
 std::vector<LinearTiling> linear_tilings(const LinearShape& shape) {
-  const bool has_aligned_output = shape.weight.shape[0] % (shape.gated ? 16 : 8) == 0;
-  return has_tilings(shape.weight) ? TilingChoice(shape, has_aligned_output).all()
-                                   : std::vector<LinearTiling>{};
+  return has_tilings(shape.weight) ? contiguous_choice(shape).all() : std::vector<LinearTiling>{};
 }
 
 }  // namespace twinllm::kernels::cuda

@@ -54,6 +54,14 @@ __device__ __forceinline__ void copy_async(uint32_t target, const void* source, 
                : "memory");
 }
 
+/// Spins, since a sleep may last twice as long as it was asked to.
+__device__ __forceinline__ void pause(uint32_t cycles) {
+  if (cycles > 0) {
+    for (const uint32_t start = clock(); static_cast<uint32_t>(clock()) - start < cycles;) {
+    }
+  }
+}
+
 /// Closes a group of this thread's copies.
 __device__ __forceinline__ void commit_copies() {
   asm volatile("cp.async.commit_group;" ::: "memory");

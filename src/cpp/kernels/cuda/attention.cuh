@@ -40,17 +40,17 @@ struct Attention {
 
   /// The block that holds `position`.
   __device__ int block_of(int first_block, int position) const {
-    return blocks[first_block + static_cast<unsigned>(position) / heads.block_size];
+    return blocks[first_block + heads.block_size.quotient(position)];
   }
 
   /// The key at `position` in `block`.
   __device__ const T* key(int block, int kv_head, int position) const {
-    return heads.cached(block, kv_head, static_cast<unsigned>(position) % heads.block_size);
+    return heads.cached(block, kv_head, heads.block_size.remainder(position));
   }
 
   /// Elements from a key to its value.
   __device__ int64_t key_to_value() const {
-    return int64_t{heads.num_kv_heads} * heads.block_size * heads.head_size;
+    return int64_t{heads.num_kv_heads} * heads.block_size.value() * heads.head_size;
   }
 
   __device__ T* output(int token, int head) const { return out[token] + head * heads.head_size; }
@@ -63,76 +63,87 @@ struct Attention {
 /// Stands for minus infinity where a difference of two must stay a number.
 inline constexpr float kLowestScore = -1e30F;
 
-/// The weighted mean of the values that some keys hold, in eight dimensions, and the base 2
-/// logarithm of the sum of their weights. With no keys it is `kLowestScore` and zeros.
-struct SoftmaxState {
-  static constexpr int kWidth = 8;
-
-  float log_sum = kLowestScore;
-  Floats<kWidth> mean{};
-};
-
-/// The state of all keys from those of `count` disjoint sets, which `part(i)` loads.
-template <int kBatch, typename Part>
-__device__ __forceinline__ SoftmaxState merge_states(int count, Part part) {
-  float highest = kLowestScore;
-  float sum = 0;
-  Floats<SoftmaxState::kWidth> total{};
-  for (int first = 0; first < count; first += kBatch) {
-    std::array<SoftmaxState, kBatch> parts;
-    const float before = highest;
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if (first + i < count) {
-        parts[i] = part(first + i);
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      highest = fmaxf(highest, parts[i].log_sum);
-    }
-    const float kept = fast_exp2(before - highest);
-    sum *= kept;
-#pragma unroll
-    for (int j = 0; j < SoftmaxState::kWidth; ++j) {
-      total[j] *= kept;
-    }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const float weight = fast_exp2(parts[i].log_sum - highest);
-      sum += weight;
-#pragma unroll
-      for (int j = 0; j < SoftmaxState::kWidth; ++j) {
-        total[j] = fmaf(weight, parts[i].mean[j], total[j]);
-      }
-    }
-  }
-  const float inverse = __fdividef(1.0F, sum);
-#pragma unroll
-  for (int j = 0; j < SoftmaxState::kWidth; ++j) {
-    total[j] *= inverse;
-  }
-  return {highest + __log2f(sum), total};
-}
-
-/// Writes eight dimensions of one head's output from the token's states in the workspace.
-template <typename T>
-__device__ __forceinline__ void finish_token(const Attention<T>& p, const MergeWork& work, int head,
-                                             int dimension) {
-  const SoftmaxState merged = merge_states<4>(work.num_states, [&](int i) {
-    // Other blocks wrote these, so they are read past this multiprocessor's cache.
-    const int slot = p.slot(work.first_state + i, head);
-    const auto* mean = reinterpret_cast<const float4*>(p.state_output(slot) + dimension);
-    const float4 a = __ldcg(mean);
-    const float4 b = __ldcg(mean + 1);
-    return SoftmaxState{__ldcg(p.state_log_sums + slot), {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
-  });
-  store(p.output(work.token, head) + dimension, merged.mean);
-}
-
-/// Turns a running softmax into the two numbers of a state: `{log_sum, 1 / sum}`.
+/// Turns a running softmax into the two numbers of a stored state: `{log_sum, 1 / sum}`.
 __device__ __forceinline__ float2 close_softmax(float highest, float sum) {
   return sum > 0 ? float2{highest + __log2f(sum), __fdividef(1.0F, sum)} : float2{kLowestScore, 0};
+}
+
+/// The softmax over some keys: the sum of their weights, and of their weighted values in `kWidth`
+/// dimensions. A key with the score `highest` weighs 1.
+template <int kWidth>
+struct SoftmaxState {
+  float highest = kLowestScore;
+  float sum = 0;
+  Floats<kWidth> total{};
+
+  __device__ Floats<kWidth> mean() const {
+    const float inverse = close_softmax(highest, sum).y;
+    Floats<kWidth> values;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      values[i] = total[i] * inverse;
+    }
+    return values;
+  }
+};
+
+/// The state of all keys from those of `kCount` disjoint sets, which `part(i)` loads.
+template <int kCount, typename Part>
+__device__ __forceinline__ auto merge_states(Part part) {
+  std::array<decltype(part(0)), kCount> parts;
+  decltype(part(0)) merged;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    parts[i] = part(i);
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    merged.highest = fmaxf(merged.highest, parts[i].highest);
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const float weight = fast_exp2(parts[i].highest - merged.highest);
+    merged.sum = fmaf(weight, parts[i].sum, merged.sum);
+#pragma unroll
+    for (size_t j = 0; j < merged.total.size(); ++j) {
+      merged.total[j] = fmaf(weight, parts[i].total[j], merged.total[j]);
+    }
+  }
+  return merged;
+}
+
+/// Writes part of one head's output from the token's states in the workspace: four dimensions, and
+/// the same in each further of `kRuns` equal runs of the head.
+template <int kRuns, typename T>
+__device__ __forceinline__ void finish_token(const Attention<T>& p, const MergeWork& work, int head,
+                                             int dimension) {
+  constexpr int kBatch = 4;
+  constexpr int kWidth = 4 * kRuns;
+  const int apart = p.heads.head_size / kWidth;  // For each dimension of a thread.
+  SoftmaxState<kWidth> merged;
+  for (int first = 0; first < work.num_states; first += kBatch) {
+    merged = merge_states<kBatch + 1>([&](int i) {
+      SoftmaxState<kWidth> state;
+      if (i < kBatch && first + i < work.num_states) {
+        // Other blocks wrote these, so they are read past this multiprocessor's cache.
+        const int slot = p.slot(work.first_state + first + i, head);
+        state = {__ldcg(p.state_log_sums + slot), 1};
+#pragma unroll
+        for (int j = 0; j < kWidth; j += 4) {
+          const float4 four =
+              __ldcg(reinterpret_cast<const float4*>(p.state_output(slot) + dimension + j * apart));
+          memcpy(&state.total[j], &four, sizeof(four));
+        }
+      }
+      return i < kBatch ? state : merged;
+    });
+  }
+  const Floats<kWidth> mean = merged.mean();
+#pragma unroll
+  for (int j = 0; j < kWidth; j += 4) {
+    store(p.output(work.token, head) + dimension + j * apart,
+          Floats<4>{mean[j], mean[j + 1], mean[j + 2], mean[j + 3]});
+  }
 }
 
 template <typename T>

@@ -14,7 +14,11 @@ namespace {
 
 constexpr int kWarps = 4;
 constexpr int kKeys = 16;
-constexpr int kMaxStages = 6;
+constexpr int kMaxCluster = 8;
+
+// A merge is a chain of instructions that the next kernel waits for, so many threads share it.
+constexpr int kWidth = 4;
+using State = SoftmaxState<kWidth>;
 
 template <typename T, int kHeadSize>
 struct Layout {
@@ -24,11 +28,12 @@ struct Layout {
 
   /// A state for each head. The padding spreads a warp's accesses over all banks.
   struct alignas(16) States {
-    float means[kRowHeads][kHeadSize + 4];
-    float log_sums[kRowHeads];
+    float totals[kRowHeads][kHeadSize + 4];
+    float2 highest_and_sums[kRowHeads];
 
-    __device__ SoftmaxState at(int head, int dimension) const {
-      return {log_sums[head], load<SoftmaxState::kWidth>(&means[head][dimension])};
+    __device__ State at(int head, int dimension) const {
+      const float2 weights = highest_and_sums[head];
+      return {weights.x, weights.y, load<kWidth>(&totals[head][dimension])};
     }
   };
 
@@ -56,8 +61,12 @@ struct WarpSoftmax {
   std::array<Floats<4>, kSteps> totals{};
   Floats<2> highest{kLowestScore, kLowestScore};
   Floats<2> sums{};
+  int own_key = swizzled(kKeys, lane % 16, lane / 16);
+  int own_value = L::kTileBytes + swizzled(kKeys, lane % 8 + lane / 16 * 8, lane / 8 % 2);
 
-  __device__ explicit WarpSoftmax(const typename L::NewToken& token) {
+  __device__ WarpSoftmax() { settle(own_key, own_value); }
+
+  __device__ void load_queries(const typename L::NewToken& token) {
     const auto* pairs = reinterpret_cast<const uint32_t*>(token.heads[lane / 4]) + lane % 4;
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
@@ -69,7 +78,7 @@ struct WarpSoftmax {
     std::array<Floats<4>, 2> halves{};  // Two short chains of products end sooner than a long one.
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      const Fragment keys = load_fragment(stage + swizzled(kKeys, lane % 16, 2 * step + lane / 16));
+      const Fragment keys = load_fragment(swizzled_on(stage + own_key, kKeys, 0, 2 * step));
       mma<T>(halves[step % 2].data(), keys, queries[step][0], queries[step][1]);
     }
     Floats<4> weights;
@@ -95,9 +104,8 @@ struct WarpSoftmax {
     const uint32_t last_keys = transpose_block(pack_pair<T>(weights[2], weights[3]));
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      const Fragment values = load_transposed_fragment(
-          stage + L::kTileBytes +
-          swizzled(kKeys, lane % 8 + lane / 16 * 8, 2 * step + lane / 8 % 2));
+      const Fragment values =
+          load_transposed_fragment(swizzled_on(stage + own_value, kKeys, 0, 2 * step));
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         totals[step][i] *= kept[i % 2];
@@ -108,20 +116,17 @@ struct WarpSoftmax {
 
   __device__ void write(typename L::States& states) {
 #pragma unroll
-    for (int side = 0; side < 2; ++side) {
+    for (int distance = 4; distance < kWarpSize; distance *= 2) {
+      sums = {sums[0] + __shfl_xor_sync(kAllLanes, sums[0], distance),
+              sums[1] + __shfl_xor_sync(kAllLanes, sums[1], distance)};
+    }
+    const int head = lane % 4 * 2;
 #pragma unroll
-      for (int distance = 4; distance < kWarpSize; distance *= 2) {
-        sums[side] += __shfl_xor_sync(kAllLanes, sums[side], distance);
-      }
-      const auto [log_sum, inverse] = close_softmax(highest[side], sums[side]);
-      const int head = lane % 4 * 2 + side;
-      if (lane < 4) {
-        states.log_sums[head] = log_sum;
-      }
-#pragma unroll
-      for (int i = 0; i < 2 * kSteps; ++i) {
-        states.means[head][i * 8 + lane / 4] = totals[i / 2][i % 2 * 2 + side] * inverse;
-      }
+    for (int i = 0; i < 4 * kSteps; ++i) {
+      states.totals[head + i % 2][i / 2 * 8 + lane / 4] = totals[i / 4][i % 4];
+    }
+    if (lane < 4) {
+      store(&states.highest_and_sums[head].x, Floats<4>{highest[0], sums[0], highest[1], sums[1]});
     }
   }
 };
@@ -129,16 +134,16 @@ struct WarpSoftmax {
 struct RowLaunch {
   const RowWork* rows;
   int cluster;  // A power of two.
-  int stages;
-  int passes;  // Over a group of more than `kRowHeads` heads.
+  int passes;   // Over a group of more than `kRowHeads` heads.
 };
 
 // With `kAlone` the kernel also rotates the new token, writes it to the cache and merges states.
 // Without, it reads only what was complete before `attend_tiles` let it start, and runs beside it.
-template <typename T, int kHeadSize, bool kAlone>
+template <typename T, int kHeadSize, bool kAlone, int kStages>
 struct RowBlock {
   using L = Layout<T, kHeadSize>;
   using States = typename L::States;
+  static constexpr int kRingBytes = kStages * L::kStageBytes;
 
   const Attention<T>& p;
   const RowLaunch& config;
@@ -152,10 +157,10 @@ struct RowBlock {
   int kv_head = blockIdx.x / config.cluster / config.passes;
   int first_head = kv_head * p.group + pass * kRowHeads;
   int num_heads = min(kRowHeads, p.group - pass * kRowHeads);
-  int ring_bytes = config.stages * L::kStageBytes;
-  char* ring = shared + warp * ring_bytes;
+  int dimension = threadIdx.x * kWidth % kHeadSize;  // In merges.
+  char* ring = shared + warp * kRingBytes;
   typename L::NewToken& token =
-      *reinterpret_cast<typename L::NewToken*>(shared + kWarps * ring_bytes);
+      *reinterpret_cast<typename L::NewToken*>(shared + kWarps * kRingBytes);
   typename L::Inbox& inbox = *reinterpret_cast<typename L::Inbox*>(&token + 1);
 
   int first_key = max(work.kv_begin, p.window_begin(work.whole.position)) +
@@ -173,12 +178,13 @@ struct RowBlock {
   __device__ void fetch(int stage, int key, int block) const {
     if (key < work.kv_end) {
       const T* mine = p.key(block, kv_head, key + lane % kKeys);
-      const uint32_t tile = opaque_address(ring + stage * L::kStageBytes);
+      const uint32_t own = opaque_address(ring + stage * L::kStageBytes +
+                                          swizzled(kKeys, lane / L::kPieces, lane % L::kPieces));
 #pragma unroll
       for (int first = 0; first < kKeys; first += kWarpSize / L::kPieces) {
         const int row = first + lane / L::kPieces;
         const T* source = pointer_of_lane(mine, row) + lane % L::kPieces * 8;
-        const uint32_t target = tile + swizzled(kKeys, row, lane % L::kPieces);
+        const uint32_t target = swizzled_on(own, kKeys, first, 0);
         copy_async(target, source, key + row < cached_end, policy);
         copy_async(target + L::kTileBytes, source + p.key_to_value(), key + row < cached_end,
                    policy);
@@ -198,6 +204,7 @@ struct RowBlock {
       const HeadRotation<T, true> rotation(p.heads, head, work.whole.position, kLanes);
       const int kv_index = p.kv_indices[work.whole.token];
       T* cached = p.heads.cached_at_index(kv_index, plane);
+      settle(source, cached);
       if (p.prefetch) {
         wait_for_previous_kernel();
       }
@@ -230,7 +237,8 @@ struct RowBlock {
   // Leaves each warp's states at the start of its ring.
   __device__ void attend() const {
     int block = block_for(first_key);
-    for (int stage = 0; stage < config.stages; ++stage) {
+#pragma unroll 1
+    for (int stage = 0; stage < kStages; ++stage) {
       const int next_block = block_for(first_key + (stage + 1) * key_step);
       // A burst from every block at once would hold up the kernel before this one.
       if (kAlone) {
@@ -239,14 +247,20 @@ struct RowBlock {
       fetch(stage, first_key + stage * key_step, block);
       block = next_block;
     }
+#if __CUDA_ARCH__ >= 900
+    if (config.cluster > 1) {
+      wait_for_cluster();
+    }
+#endif
+    WarpSoftmax<T, kHeadSize> softmax;
     load_new_token();
-    WarpSoftmax<T, kHeadSize> softmax(token);
+    softmax.load_queries(token);
     RingCursor cursor;
-    for (int key = first_key; key < work.kv_end; key += key_step, cursor.advance(config.stages)) {
-      const int ahead = key + config.stages * key_step;
+    for (int key = first_key; key < work.kv_end; key += key_step, cursor.advance(kStages)) {
+      const int ahead = key + kStages * key_step;
       const int next_block = block_for(ahead + key_step);
       char* stage = ring + cursor.stage * L::kStageBytes;
-      wait_for_copies<kMaxStages - 1>(config.stages - 1);
+      wait_for_copies<kStages - 1>(kStages - 1);
       __syncwarp();
       if (kAlone && cached_end < work.kv_end && cached_end < key + kKeys) {
         insert_new_token(stage, cached_end - key);
@@ -265,93 +279,100 @@ struct RowBlock {
     if (threadIdx.x == 0) {
       const int own_heads = ceil_div(num_heads - rank, config.cluster);
       inbox.filled.init(1);
-      arrive_expecting(inbox.filled, own_heads * config.cluster * (kHeadSize + 1) * 4);
+      arrive_expecting(inbox.filled, own_heads * config.cluster * (kHeadSize + 2) * 4);
       publish_barriers();
     }
     arrive_at_cluster();
   }
 
-  __device__ void send_state(const SoftmaxState& state, int head, int dimension) const {
+  __device__ void send_state(const State& state, int head) const {
     const int owner = head & (config.cluster - 1);
     const int slot = head - owner + rank;
-    auto* mean = reinterpret_cast<float4*>(&inbox.states.means[slot][dimension]);
-    send(&state.mean[0], mean, inbox.filled, owner);
-    send(&state.mean[4], mean + 1, inbox.filled, owner);
-    if (dimension == 0) {
-      send(state.log_sum, &inbox.states.log_sums[slot], inbox.filled, owner);
+    send(state.total.data(), reinterpret_cast<float4*>(&inbox.states.totals[slot][dimension]),
+         inbox.filled, owner);
+    if (dimension < 2 * kWidth) {
+      send(dimension == 0 ? state.highest : state.sum,
+           &inbox.states.highest_and_sums[slot].x + dimension / kWidth, inbox.filled, owner);
     }
+  }
+
+  __device__ State merge_cluster(int head) const {
+    inbox.filled.wait(0);
+    return merge_states<kMaxCluster>([&](int other) {
+      State state = inbox.states.at(head - rank + (other & (config.cluster - 1)), dimension);
+      state.highest = other < config.cluster ? state.highest : -INFINITY;
+      return state;
+    });
   }
 #endif
 
+  __device__ State merge_warps(int head) const {
+    return merge_states<kWarps>([&](int other) {
+      return reinterpret_cast<const States*>(shared + other * kRingBytes)->at(head, dimension);
+    });
+  }
+
+  // Calls `function` with this thread's among every `apart`-th head from `first` on.
+  template <typename Function>
+  __device__ void for_heads(int first, int apart, Function function) const {
+    constexpr int kLanes = kHeadSize / kWidth;
+#pragma unroll 1
+    for (int head = first + threadIdx.x / kLanes * apart; head < num_heads;
+         head += kWarps * kWarpSize / kLanes * apart) {
+      function(head);
+    }
+  }
+
   // From warps to the block, to the cluster, to the token.
   __device__ void run() const {
-    const int head = threadIdx.x / L::kPieces;
-    const int dimension = threadIdx.x % L::kPieces * SoftmaxState::kWidth;
-    const bool is_owner = head < num_heads && (head & (config.cluster - 1)) == rank;
 #if __CUDA_ARCH__ >= 900
     if (config.cluster > 1) {
       open_inbox();
     }
 #endif
     attend();
-    SoftmaxState state;
-    if (head < num_heads) {
-      state = merge_states<kWarps>(kWarps, [&](int other) {
-        return reinterpret_cast<const States*>(shared + other * ring_bytes)->at(head, dimension);
-      });
-    }
+    if (config.cluster == 1) {
+      for_heads(0, 1, [&](int head) { deliver(merge_warps(head), head); });
+    } else {
 #if __CUDA_ARCH__ >= 900
-    if (config.cluster > 1) {
-      wait_for_cluster();
-      if (head < num_heads) {
-        send_state(state, head, dimension);
-      }
-      if (is_owner) {
-        inbox.filled.wait(0);
-        state = merge_states<8>(config.cluster, [&](int other) {
-          return inbox.states.at(head - rank + other, dimension);
-        });
-      }
-    }
+      for_heads(0, 1, [&](int head) { send_state(merge_warps(head), head); });
+      for_heads(rank, config.cluster, [&](int head) { deliver(merge_cluster(head), head); });
 #endif
-    if (rank < num_heads) {
-      deliver(state, is_owner, first_head + head, dimension);
+    }
+    if (kAlone && work.whole.num_states > 1 && rank < num_heads && is_last_piece()) {
+      for_heads(rank, config.cluster,
+                [&](int head) { finish_token<1>(p, work.whole, first_head + head, dimension); });
     }
   }
 
-  __device__ void deliver(const SoftmaxState& state, bool active, int head, int dimension) const {
+  __device__ void deliver(const State& state, int head) const {
     if (work.whole.num_states == 1) {
-      if (active) {
-        store(p.output(work.whole.token, head) + dimension, state.mean);
-      }
+      store(p.output(work.whole.token, first_head + head) + dimension, state.mean());
       return;
     }
-    if (active) {
-      const int slot = p.slot(work.state, head);
-      store(p.state_output(slot) + dimension, state.mean);
-      if (dimension == 0) {
-        p.state_log_sums[slot] = state.log_sum;
-      }
+    const int slot = p.slot(work.state, first_head + head);
+    store(p.state_output(slot) + dimension, state.mean());
+    if (dimension == 0) {
+      p.state_log_sums[slot] = close_softmax(state.highest, state.sum).x;
     }
-    if constexpr (kAlone) {
-      __syncthreads();
-      bool last = false;
-      if (threadIdx.x == 0) {
-        // Wraps to zero for the next layer.
-        const unsigned others = work.whole.num_states - 1;
-        auto* counter = p.counters + p.slot(work.whole.first_state, first_head + rank);
-        __threadfence();
-        last = atomicInc(reinterpret_cast<unsigned*>(counter), others) == others;
-        __threadfence();
-      }
-      if (__syncthreads_or(last) != 0 && active) {
-        finish_token(p, work.whole, head, dimension);
-      }
+  }
+
+  __device__ bool is_last_piece() const {
+    __syncthreads();
+    bool last = false;
+    if (threadIdx.x == 0) {
+      // Wraps to zero for the next layer.
+      const unsigned others = work.whole.num_states - 1;
+      auto* counter = p.counters + p.slot(work.whole.first_state, first_head + rank);
+      __threadfence();
+      last = atomicInc(reinterpret_cast<unsigned*>(counter), others) == others;
+      __threadfence();
     }
+    return __syncthreads_or(last) != 0;
   }
 };
 
-template <typename T, int kHeadSize, bool kAlone>
+template <typename T, int kHeadSize, bool kAlone, int kStages>
 __global__ void __launch_bounds__(kWarps* kWarpSize, 4)
     attend_rows_kernel(const __grid_constant__ Attention<T> p,
                        const __grid_constant__ RowLaunch config, int num_rows) {
@@ -363,7 +384,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 4)
   }
   const RowWork work = config.rows[min(row, num_rows - 1)];
   if (row < num_rows && work.whole.token >= 0) {
-    const RowBlock<T, kHeadSize, kAlone> block{p, config, work, shared};
+    const RowBlock<T, kHeadSize, kAlone, kStages> block{p, config, work, shared};
     block.run();
   }
   if (row == 0 && blockIdx.x == 0) {
@@ -371,32 +392,40 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 4)
   }
 }
 
-}  // namespace
-
-void attend_rows(const AttentionArgs& args, const AttentionPlan& plan) {
+// `kDepth` is the number of stages with heads of 128.
+template <bool kAlone, int kDepth>
+void launch_rows(const AttentionArgs& args, const AttentionPlan& plan) {
   constexpr int kMaxGridRows = 65535;
   dispatch_heads(args, plan, [&]<typename T, int kHeadSize>() {
     using L = Layout<T, kHeadSize>;
+    constexpr int kStages = kDepth * 128 / kHeadSize;
     const Attention<T> p(args, plan);
     const bool has_clusters = gpu_facts(args.out.device).code_arch >= 90;
-    // A ring so deep that two blocks fill a multiprocessor spreads them evenly. The rows beside
-    // tiles are short, and gain more from a third block.
-    const bool is_deep =
-        plan.bucket.decode_only && gpu_facts(args.out.device).shared_bytes > 200 << 10;
-    const int stages = (is_deep ? 3 : 2) * 128 / kHeadSize;
-    const RowLaunch config{plan.rows, has_clusters ? plan.row_cluster : 1, stages,
+    const RowLaunch config{plan.rows, has_clusters ? plan.row_cluster : 1,
                            ceil_div(p.group, kRowHeads)};
     static_assert(sizeof(typename L::States) <= L::kStageBytes);
     const dim3 grid(config.cluster * config.passes * plan.shape.num_kv_heads,
                     std::min(plan.num_rows, kMaxGridRows), ceil_div(plan.num_rows, kMaxGridRows));
-    const size_t shared_bytes = kWarps * config.stages * L::kStageBytes +
-                                sizeof(typename L::NewToken) +
+    const size_t shared_bytes = kWarps * kStages * L::kStageBytes + sizeof(typename L::NewToken) +
                                 (config.cluster > 1 ? sizeof(typename L::Inbox) : 0);
-    launch(plan.bucket.decode_only ? attend_rows_kernel<T, kHeadSize, true>
-                                   : attend_rows_kernel<T, kHeadSize, false>,
+    launch(attend_rows_kernel<T, kHeadSize, kAlone, kStages>,
            {grid, kWarps * kWarpSize, shared_bytes, static_cast<unsigned>(config.cluster)},
            args.out, p, config, plan.num_rows);
   });
+}
+
+}  // namespace
+
+// A ring so deep that two blocks fill a multiprocessor spreads them evenly. The rows beside tiles
+// are short, and gain more from a third block.
+void attend_rows(const AttentionArgs& args, const AttentionPlan& plan) {
+  if (!plan.bucket.decode_only) {
+    launch_rows<false, 2>(args, plan);
+  } else if (gpu_facts(args.out.device).shared_bytes > 200 << 10) {
+    launch_rows<true, 3>(args, plan);
+  } else {
+    launch_rows<true, 2>(args, plan);
+  }
 }
 
 }  // namespace twinllm::kernels::cuda

@@ -137,7 +137,7 @@ struct Gatherer {
     const auto position_in = [&](int step) {
       return min(job.kv_begin + step * kKeys + own_row<kKeys>(), tile.kv_end - 1);
     };
-    const bool has_runs = (p.heads.block_size | job.kv_begin) % kRun == 0;
+    const bool has_runs = (p.heads.block_size.value() | job.kv_begin) % kRun == 0;
     int block = p.block_of(tile.first_block, position_in(0));
     for (int step = 0; step < job.steps; ++step, cursor.advance(kStages)) {
       const T* key = p.key(block, job.kv_head, position_in(step));

@@ -9,6 +9,14 @@ namespace twinllm::kernels::cuda {
 
 #if __CUDA_ARCH__ >= 900
 
+/// True in one lane, always the same; the whole warp takes part. Unlike a test of the lane's
+/// number, it tells the compiler that what follows runs in one thread.
+__device__ __forceinline__ bool is_elected() {
+  uint32_t elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected != 0;
+}
+
 /// Makes barriers that this thread has just set up known to the cluster and the copy engine.
 __device__ __forceinline__ void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
@@ -48,12 +56,13 @@ __device__ __forceinline__ void arrive_in_block(uint32_t barrier) {
 /// Writes to `target` in block `rank`, and counts the bytes at `barrier` there. That block must not
 /// end before they have come.
 __device__ __forceinline__ void send(const float* values, float4* target, Barrier& barrier,
-                                     int rank) {
+                                     int rank, bool wanted = true) {
   asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
-      " [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address_in_block(target, rank)),
+      "{.reg .pred p; setp.ne.s32 p, %6, 0;"
+      "@p st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+      " [%0], {%1, %2, %3, %4}, [%5];}" ::"r"(address_in_block(target, rank)),
       "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]),
-      "r"(address_in_block(&barrier, rank))
+      "r"(address_in_block(&barrier, rank)), "r"(int{wanted})
       : "memory");
 }
 

@@ -44,8 +44,9 @@ struct Linear {
   }
 
   /// What the products of a token with this sum of squares are multiplied by.
-  __device__ float scale(float squares) const {
-    return norm ? rsqrtf(fmaf(squares, inverse_k, norm_eps)) : 1.0F;
+  __device__ float scale(float squares) const { return norm ? norm_scale(squares) : 1.0F; }
+  __device__ float norm_scale(float squares) const {
+    return rsqrtf(fmaf(squares, inverse_k, norm_eps));
   }
 
   /// The bias of `column`, and that of its up.
@@ -60,34 +61,30 @@ __device__ __forceinline__ float activate(bool gated, float scale, float2 produc
   return gated ? silu(value) * fmaf(products.y, scale, biases.y) : value;
 }
 
-/// Keeps the compiler from putting off the work that gives these values. What a kernel does before
-/// it waits for the previous one is free, and every instruction after that is not. The wait must be
-/// under a condition, or the assembler lifts it above that work.
-template <typename... Values>
-__device__ __forceinline__ void settle(Values&... values) {
-  const auto one = []<typename Value>(Value& value) {
-    if constexpr (std::is_pointer_v<Value>) {
-      asm volatile("" : "+l"(value));
-      __builtin_assume(__isGlobal(value));
-    } else {
-      asm volatile("" : "+r"(value));
-    }
-  };
-  (one(values), ...);
-}
-
 /// The sum is taken in steps of this many elements.
 inline constexpr int kFewRowsStep = 128;
 inline constexpr int kHopperStep = 64;
 inline constexpr int kFewRowsTokens = 16;
-/// The most tokens in a tile of the Hopper kernel that can be normalized.
-inline constexpr int kHopperNormTokens = 64;
+/// The sizes of tile that each kernel is compiled for, in weight rows and in tokens.
+inline constexpr std::array kFewRowsTileRows{8, 16, 32, 48};
+inline constexpr std::array kHopperTileTokens{16, 32, 64, 96, 128, 160, 192, 256};
 
 /// The shared memory that each of the two kernels takes with a tiling; 0 if it has no such tiling.
 int64_t few_rows_shared_bytes(const LinearShape& shape, const LinearTiling& tiling);
 int64_t hopper_shared_bytes(const LinearShape& shape, const LinearTiling& tiling);
 
+/// Whether blocks of the Hopper kernel stay for further tiles. Smaller tiles overlap by sharing a
+/// multiprocessor.
+constexpr bool can_take_turns(const LinearTiling& tiling) {
+  return tiling.tokens >= 96 && tiling.splits == 1;
+}
+
+/// How many blocks run at once in clusters of this size, if so many fit on a multiprocessor.
+int hopper_slots(int cluster, int per_multiprocessor, Device device);
+/// The lower, the faster a tiling is expected to be. About microseconds.
+double hopper_cost(const LinearShape& shape, const LinearTiling& tiling);
+
 void linear_few_rows(const LinearArgs& args, const LinearTiling& tiling, size_t shared_bytes);
-void linear_hopper(const LinearArgs& args, const LinearTiling& tiling, size_t shared_bytes);
+void linear_hopper(const LinearArgs& args, const LinearTiling& tiling);
 
 }  // namespace twinllm::kernels::cuda

@@ -244,17 +244,13 @@ int early_loads(const LinearArgs& args, const LinearTiling& tiling, int blocks) 
                     kMostEarlyLoads);
 }
 
-template <typename Function>
-bool dispatch_rows(int rows, Function&& function) {
-  return dispatch_value<8, 16, 32, 48>(rows, function);
-}
-
 }  // namespace
 
 int64_t few_rows_shared_bytes(const LinearShape& shape, const LinearTiling& tiling) {
   const auto [rows, tokens, warps, stages, row_peers, token_peers] = tiling;
-  if (!dispatch_rows(rows, [&]<int>() {}) || tokens != kTokens || warps < 4 || warps > kMaxWarps ||
-      warps % 4 != 0 || stages < 1 || stages > kMaxStages || row_peers != 1 || token_peers != 1) {
+  if (std::ranges::count(kFewRowsTileRows, rows) == 0 || tokens != kTokens || warps < 4 ||
+      warps > kMaxWarps || warps % 4 != 0 || stages < 1 || stages > kMaxStages || row_peers != 1 ||
+      token_peers != 1) {
     return 0;
   }
   const int64_t present = std::min<int64_t>(tokens, shape.rows);
@@ -263,7 +259,7 @@ int64_t few_rows_shared_bytes(const LinearShape& shape, const LinearTiling& tili
 
 void linear_few_rows(const LinearArgs& args, const LinearTiling& tiling, size_t shared_bytes) {
   dispatch_16_bit(args.out.dtype, [&]<typename T>() {
-    dispatch_rows(tiling.weight_rows, [&]<int kRows>() {
+    dispatch_listed<kFewRowsTileRows>(tiling.weight_rows, [&]<int kRows>() {
       const Linear<T> p(args);
       const dim3 grid(ceil_div(p.n, p.columns_of(kRows)), ceil_div(p.tokens, kTokens));
       launch(linear_few_rows_kernel<T, kRows>,

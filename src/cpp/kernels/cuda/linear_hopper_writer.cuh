@@ -1,11 +1,12 @@
 #pragma once
 
-// Turns the sums of the Hopper product into results, straight from a warp's registers.
+// Turns the sums of the Hopper product into results, straight from a warp's registers. Several
+// groups are worked out before any is stored, so that their latencies overlap.
 
 #include "kernels/cuda/linear.cuh"
 #include "kernels/cuda/mma.cuh"
 
-namespace twinllm::kernels::cuda {
+namespace twinllm::kernels::cuda::hopper {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -13,12 +14,13 @@ namespace twinllm::kernels::cuda {
 template <typename T>
 class Writer {
  public:
-  __device__ Writer(const Linear<T>& p, int first_token, int first_column) : p_(p) {
+  __device__ Writer(const Linear<T>& p, int first_token, int most_tokens, int first_column)
+      : p_(p) {
     const int g = threadIdx.x % kWarpSize / 4;
     const int t = threadIdx.x % 4;
     const int column = first_column + (p.gated ? 2 * t : t / 2 * 4 + t % 2 * 8);
     out_ = p.out[first_token + g] + column;
-    tokens_left_ = column < p.n ? p.tokens - first_token - g : 0;
+    tokens_left_ = column < p.n ? min(most_tokens, p.tokens - first_token) - g : 0;
     biases_ = p.biases(min(first_column + g, p.n - 1));
     if (!p.gated) {
       biases_.y = p.biases(min(first_column + g + 8, p.n - 1)).x;
@@ -26,40 +28,63 @@ class Writer {
     settle(out_, tokens_left_);
   }
 
-  /// `scales` are those of this lane's two tokens.
-  template <bool kGated>
-  __device__ void write(int group, const float* sums, float2 scales) const {
-    T* out = out_ + group * 8 * p_.out.stride;
-    const bool inside = group * 8 < tokens_left_;
-    const auto transposed = [&](int i, float2 biases) {
-      return transpose_block(
-          pack_pair<T>(activate(kGated, scales.x, {sums[i], sums[2]}, biases),
-                       activate(kGated, scales.y, {sums[i + 1], sums[3]}, biases)));
-    };
-    const uint32_t low = transposed(0, biases_);
-    if constexpr (kGated) {
-      if (inside) {
-        put(out, low);
-      }
+  /// `sums` are those of the groups `first`, `first + apart` and so on.
+  template <size_t kCount>
+  __device__ void write(const std::array<float, kCount>& sums, int first, int apart) const {
+    if (p_.gated) {
+      put_each<kCount / 4>(first, apart, [&](int i) {
+        return transposed(true, {sums[i], sums[i + 2]}, {sums[i + 1], sums[i + 3]}, biases_);
+      });
     } else {
-      // Neighbours trade halves, so that each has four columns in a row.
-      const uint32_t high = transposed(2, {biases_.y, 0});
-      const bool is_odd = threadIdx.x % 2 != 0;
-      const uint32_t traded = __shfl_xor_sync(kAllLanes, is_odd ? low : high, 1);
-      if (inside) {
-        put(out, is_odd ? uint2{traded, high} : uint2{low, traded});
-      }
+      put_each<kCount / 4>(first, apart, [&](int i) {
+        const uint32_t low = transposed(false, {sums[i]}, {sums[i + 1]}, {biases_.x});
+        const uint32_t high = transposed(false, {sums[i + 2]}, {sums[i + 3]}, {biases_.y});
+        return trade(low, high, 1);
+      });
     }
   }
 
  private:
+  __device__ static uint32_t transposed(bool gated, float2 token, float2 next, float2 biases) {
+    return transpose_block(
+        pack_pair<T>(activate(gated, 1, token, biases), activate(gated, 1, next, biases)));
+  }
+
+  // `results(i)` are those of the group whose sums start at `i`.
+  template <int kGroups, typename Results>
+  __device__ void put_each(int first, int apart, Results results) const {
+    constexpr int kAtOnce = kGroups % 8 == 0 ? 8 : kGroups % 4 == 0 ? 4 : kGroups;
+    T* out = out_ + first * 8 * p_.out.stride;
+    const int64_t stride = apart * 8 * p_.out.stride;
+    const int tokens = tokens_left_ - first * 8;
+#pragma unroll
+    for (int group = 0; group < kGroups; group += kAtOnce) {
+      std::array<decltype(results(0)), kAtOnce> pairs;
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        pairs[i] = results(4 * (group + i));
+      }
+      const auto each = [&](auto put) {
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+          if ((group + i) * apart * 8 < tokens) {
+            put(out + (group + i) * stride, pairs[i]);
+          }
+        }
+      };
+      if (p_.accumulate) {
+        each([](T* target, auto values) { add(target, values); });
+      } else {
+        each([](T* target, auto values) { *reinterpret_cast<decltype(values)*>(target) = values; });
+      }
+    }
+  }
+
   // Each element has one writer, so the sum is repeatable. L2 adds without a round trip.
   template <typename Pairs>
-  __device__ void put(T* out, Pairs pairs) const {
+  __device__ static void add(T* out, Pairs pairs) {
     constexpr bool kIsHalf = std::is_same_v<T, __half>;
-    if (!p_.accumulate) {
-      *reinterpret_cast<Pairs*>(out) = pairs;
-    } else if constexpr (sizeof(Pairs) == 4 && kIsHalf) {
+    if constexpr (sizeof(Pairs) == 4 && kIsHalf) {
       asm volatile("red.global.add.noftz.f16x2 [%0], %1;" ::"l"(out), "r"(pairs));
     } else if constexpr (sizeof(Pairs) == 4) {
       asm volatile("red.global.add.noftz.bf16x2 [%0], %1;" ::"l"(out), "r"(pairs));
@@ -80,4 +105,4 @@ class Writer {
 
 #endif
 
-}  // namespace twinllm::kernels::cuda
+}  // namespace twinllm::kernels::cuda::hopper

@@ -1,6 +1,7 @@
 #include <algorithm>
-#include <cmath>
+#include <limits>
 #include <map>
+#include <ranges>
 #include <tuple>
 
 #include "base/rounding.h"
@@ -14,6 +15,10 @@ namespace {
 constexpr int kMostFewRows = 4;
 // The driver keeps this much shared memory for each block.
 constexpr int kReservedBytes = 1024;
+// A large product runs at the card's power limit, and this tiling moves the fewest bytes.
+constexpr LinearTiling kLarge{
+    .weight_rows = 128, .tokens = 256, .splits = 1, .stages = 4, .row_peers = 2};
+constexpr int64_t kFewestLargeRows = 1024;
 
 }  // namespace
 
@@ -44,7 +49,7 @@ bool TilingChoice::shrink_to_fit(LinearTiling& tiling, int64_t bytes, int fewest
 std::vector<LinearTiling> TilingChoice::few_rows_tilings() const {
   std::vector<LinearTiling> tilings;
   const int64_t steps = ceil_div<int64_t>(k_, kFewRowsStep);
-  for (const int rows : {8, 16, 32, 48}) {
+  for (const int rows : kFewRowsTileRows) {
     for (int warps = 4; warps <= 16 && warps - 4 < steps; warps += 4) {
       for (int stages = 1; stages <= 4 && (stages - 1) * warps < steps; ++stages) {
         if (const LinearTiling tiling{rows, kFewRowsTokens, warps, stages}; shared_bytes(tiling)) {
@@ -58,10 +63,10 @@ std::vector<LinearTiling> TilingChoice::few_rows_tilings() const {
 
 std::vector<LinearTiling> TilingChoice::hopper_tilings() const {
   std::vector<LinearTiling> tilings;
-  const int most_tokens = shape_.normed ? kHopperNormTokens : 256;
+  const int most_tokens = kHopperTileTokens.back();
   const int64_t steps = ceil_div<int64_t>(k_, kHopperStep);
   int previous = 0;
-  for (const int tokens : {16, 32, 64, 96, 128, 160, 192, 256}) {
+  for (const int tokens : kHopperTileTokens) {
     // Tiles that cover the rows in up to four pieces, where no smaller one does in as many.
     const int64_t pieces = ceil_div<int64_t>(shape_.rows, tokens);
     const bool is_useful =
@@ -103,7 +108,7 @@ LinearTiling TilingChoice::best_few_rows() const {
   constexpr int64_t kWholeTileBytes = 96 << 10;
   int rows = 32 * k_ * 2 > 2 * kWholeTileBytes ? 16 : 32;
   bool is_one_wave = false;
-  for (const int fewer : {48, 32, 16, 8}) {
+  for (const int fewer : std::views::reverse(kFewRowsTileRows)) {
     if (n_ <=
         multiprocessors_ * fewer * (fewer == 48 && fewer * k_ * 2 <= kWholeTileBytes ? 2 : 1)) {
       rows = fewer;
@@ -130,65 +135,17 @@ LinearTiling TilingChoice::best_few_rows() const {
   return tiling;
 }
 
-// Only ranks tilings: the constants are fitted to timings of whole decoder layers on an H100.
-double TilingChoice::expected_micros(const LinearTiling& tiling) const {
-  constexpr double kMemoryBytesPerMicro = 3.1e6;
-  constexpr double kL2BytesPerMicro = 9.2e6;
-  constexpr double kL2Bytes = 25e6;
-  constexpr double kFlopsPerMicro = 7.1e6;  // Of one multiprocessor.
-  constexpr double kLoadMicros = 3.3;
-  constexpr double kMicrosPerResult = 1.5e-5;
-  constexpr double kMicrosPerSentPart = 4.7e-4;
-  constexpr double kMicrosPerClusterBlock = 0.035;
-  // Shared memory that this kernel takes keeps the next one from fetching early.
-  constexpr double kMicrosForOneFullMultiprocessor = 3.95;
-  constexpr double kMicrosForAllFull = 3.0;
-  // A large cluster leaves multiprocessors unused, and then tends to crowd the others.
-  constexpr double kShareForLargeClusters = 0.84;
-  constexpr double kCrowding = 0.68;
-  // Between 1, where loads and products take turns, and infinity, where they overlap in full.
-  constexpr double kOverlap = 1.6;
-
-  const double rows = tiling.weight_rows;
-  const double tokens = tiling.tokens;
-  const int cluster = tiling.splits * tiling.row_peers * tiling.token_peers;
-  const double weight_passes = std::ceil(shape_.rows / tokens) / tiling.token_peers;
-  const double blocks = std::ceil(n_ / rows / tiling.row_peers) * weight_passes * cluster;
-  const double steps = std::ceil(1.0 * k_ / kHopperStep / tiling.splits);
-  const double memory_share = 1.0 * shared_bytes(tiling) / most_bytes_;
-  const double resident = memory_share < 0.497 && rows * tokens <= 128 * 128 ? 2 : 1;
-  const double usable =
-      cluster <= 2
-          ? multiprocessors_
-          : std::max(1.0, std::floor(multiprocessors_ * kShareForLargeClusters / cluster)) *
-                cluster;
-  const double waves = std::ceil(blocks / (usable * resident));
-  const double turns =
-      std::lerp(std::max(std::ceil(blocks / multiprocessors_), (waves - 1) * resident + 1),
-                std::ceil(blocks / usable), kCrowding);
-  const double at_once = std::min(resident, turns);
-
-  const double step_flops = 2 * (rows + (shape_.normed ? 64 : 0)) * tokens * kHopperStep;
-  const double stepping =
-      turns * steps * std::max(step_flops / kFlopsPerMicro, kLoadMicros / tiling.stages / at_once);
-  const double bytes = 2.0 * n_ * k_;
-  const double loaded_rows = rows / tiling.token_peers + tokens / tiling.row_peers;
-  const double loading =
-      bytes * (waves > 1 && bytes > kL2Bytes ? weight_passes : 1) / kMemoryBytesPerMicro +
-      blocks * steps * loaded_rows * kHopperStep * 2 / kL2BytesPerMicro;
-  const double ending =
-      turns * rows * tokens * (kMicrosPerResult + kMicrosPerSentPart * (1 - 1.0 / tiling.splits));
-  const double hogging =
-      memory_share * (at_once * kMicrosForOneFullMultiprocessor +
-                      std::min(blocks, usable * resident) / multiprocessors_ * kMicrosForAllFull);
-  return std::pow(std::pow(stepping, kOverlap) + std::pow(loading, kOverlap), 1 / kOverlap) +
-         ending + hogging + cluster * kMicrosPerClusterBlock;
-}
-
 LinearTiling TilingChoice::best() const {
   if (shape_.rows <= kMostFewRows || !can_use_hopper_) {
     return best_few_rows();
   }
+  if (shape_.rows >= kFewestLargeRows && shared_bytes(kLarge) > 0) {
+    return kLarge;
+  }
+  return cheapest();
+}
+
+LinearTiling TilingChoice::cheapest() const {
   // Weighing all tilings takes longer than a launch.
   constexpr size_t kMostRemembered = 4096;
   thread_local std::map<std::tuple<int, int64_t, int64_t, int64_t, bool>, LinearTiling> remembered;
@@ -198,8 +155,13 @@ LinearTiling TilingChoice::best() const {
   LinearTiling& tiling =
       remembered[{shape_.weight.device.cuda_index, shape_.rows, n_, k_, shape_.normed}];
   if (tiling == LinearTiling{}) {
-    tiling = std::ranges::min(hopper_tilings(), {},
-                              [&](const LinearTiling& one) { return expected_micros(one); });
+    double least = std::numeric_limits<double>::infinity();
+    for (const LinearTiling& other : hopper_tilings()) {
+      if (const double cost = hopper_cost(shape_, other); cost < least) {
+        least = cost;
+        tiling = other;
+      }
+    }
   }
   return tiling;
 }
@@ -218,18 +180,31 @@ std::vector<LinearTiling> TilingChoice::all() const {
   return tilings;
 }
 
-// torch's product runs on without a pause from tile to tile, which counts in a large one. A small
-// one is mostly start and end, where only ours overlaps with its neighbours.
-int64_t tiled_row_limit(const TensorView& weight, bool normed) {
-  constexpr int64_t kSmallElements = 8 << 20;
+// A small product is mostly start and end, where only ours overlaps with its neighbours. A large
+// one is as fast as torch's at best, and gains only the pass that a separate activation takes.
+bool TilingChoice::is_faster() const {
+  constexpr int64_t kSmallElements = 10 << 20;
   constexpr int64_t kVocabularyRows = 64 << 10;
-  if (!gpu_facts(weight.device).has_wgmma) {
-    return kFewRowsTokens;
+  // That pass takes as long as this many more terms in each sum.
+  constexpr int64_t kActivationTerms = 200;
+  constexpr double kNormCost = 0.82;  // Of a kernel of its own, fitted with `hopper_cost`.
+  if (!can_use_hopper_) {
+    return shape_.rows <= kFewRowsTokens;
   }
-  if (normed) {
-    return weight.numel() <= kSmallElements ? 128 : kHopperNormTokens;
+  if (shape_.normed) {
+    const TilingChoice plain({shape_.weight, shape_.rows, shape_.gated}, can_use_hopper_);
+    return shape_.rows <= kFewRowsTokens ||
+           (shape_.rows < kFewestLargeRows &&
+            hopper_cost(shape_, best()) <= hopper_cost(plain.shape_, plain.best()) + kNormCost);
   }
-  return weight.shape[0] >= kVocabularyRows ? 96 : 256;
+  if (shape_.rows < kFewestLargeRows) {
+    return shape_.rows <= (n_ >= kVocabularyRows ? 128 : n_ * k_ <= kSmallElements ? 512 : 256);
+  }
+  const int64_t tiles =
+      ceil_div<int64_t>(n_, kLarge.weight_rows) * ceil_div<int64_t>(shape_.rows, kLarge.tokens);
+  const double padded =
+      1.0 * round_up<int64_t>(tiles, multiprocessors_) * kLarge.weight_rows * kLarge.tokens;
+  return shape_.gated && padded * k_ <= 1.0 * n_ * shape_.rows * (k_ + kActivationTerms);
 }
 
 }  // namespace twinllm::kernels::cuda

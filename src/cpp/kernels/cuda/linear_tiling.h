@@ -22,6 +22,8 @@ class TilingChoice {
   [[nodiscard]] LinearTiling best() const;
   /// Those worth trying, the best first.
   [[nodiscard]] std::vector<LinearTiling> all() const;
+  /// As `linear_is_faster`.
+  [[nodiscard]] bool is_faster() const;
 
  private:
   /// Takes stages off `tiling` until it needs at most `bytes`. False if it cannot.
@@ -29,7 +31,7 @@ class TilingChoice {
   [[nodiscard]] std::vector<LinearTiling> few_rows_tilings() const;
   [[nodiscard]] std::vector<LinearTiling> hopper_tilings() const;
   [[nodiscard]] LinearTiling best_few_rows() const;
-  [[nodiscard]] double expected_micros(const LinearTiling& tiling) const;
+  [[nodiscard]] LinearTiling cheapest() const;
 
   LinearShape shape_;
   int64_t n_;
@@ -38,8 +40,5 @@ class TilingChoice {
   int most_bytes_;
   bool can_use_hopper_;
 };
-
-/// `linear_row_limit` for a weight that has tilings.
-int64_t tiled_row_limit(const TensorView& weight, bool normed);
 
 }  // namespace twinllm::kernels::cuda

@@ -52,11 +52,27 @@ __device__ __forceinline__ uint32_t transpose_block(uint32_t block) {
   return block;
 }
 
+/// Lanes `distance` apart trade, so that one has both lanes' `first` and the other both `second`s,
+/// in the order of the lanes. That makes for wider stores, which L2 takes faster.
+__device__ __forceinline__ uint2 trade(uint32_t first, uint32_t second, int distance) {
+  const bool is_later = (threadIdx.x & distance) != 0;
+  const uint32_t traded = __shfl_xor_sync(kAllLanes, is_later ? first : second, distance);
+  return is_later ? uint2{traded, second} : uint2{first, traded};
+}
+
 /// Where the 16-byte `piece` of `row` lies in a tile of `rows` rows: 128 bytes of every row, then
 /// the next 128, with the pieces shuffled so that a column spreads over all banks. This is the
 /// layout that Hopper's matrix instructions and copy engine call the 128-byte swizzle.
 __host__ __device__ constexpr int swizzled(int rows, int row, int piece) {
   return ((piece >> 3) * rows + row) * 128 + ((piece ^ row) & 7) * 16;
+}
+
+/// From the shared address of a piece in such a tile to the one so many rows and pieces on. Neither
+/// step may have a bit in common with the row or the piece that it starts from.
+__device__ constexpr uint32_t swizzled_on(uint32_t address, int rows, int more_rows,
+                                          int more_pieces) {
+  const int step = swizzled(rows, more_rows, more_pieces);
+  return (address ^ step % 128) + step / 128 * 128;
 }
 
 }  // namespace twinllm::kernels::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cuda/divisor.cuh"
 #include "kernels/cuda/elementwise.cuh"
 #include "kernels/rope.h"
 
@@ -18,7 +19,8 @@ struct Heads {
   int num_heads;
   int num_kv_heads;
   int head_size;
-  int block_size;
+  float inverse_head_size;
+  Divisor block_size;
 
   Heads(const RopeArgs& args, const AttentionShape& shape)
       : qkv(args.qkv),
@@ -30,17 +32,18 @@ struct Heads {
         num_heads(shape.num_heads),
         num_kv_heads(shape.num_kv_heads),
         head_size(shape.head_size),
+        inverse_head_size(1.0F / static_cast<float>(head_size)),
         block_size(shape.block_size) {}
 
   __device__ T* head(int token, int index) const { return qkv[token] + index * head_size; }
 
   /// Where a block keeps one position. `plane` counts the key heads, then the value heads.
   __device__ T* cached(int block, int plane, int offset) const {
-    return cache[block] + (int64_t{plane} * block_size + offset) * head_size;
+    return cache[block] + (int64_t{plane} * block_size.value() + offset) * head_size;
   }
 
   __device__ T* cached_at_index(int kv_index, int plane) const {
-    return cached(kv_index / block_size, plane, kv_index % block_size);
+    return cached(block_size.quotient(kv_index), plane, block_size.remainder(kv_index));
   }
 };
 
@@ -70,35 +73,46 @@ class HeadRotation {
       : first_(static_cast<int>(threadIdx.x) % lanes * kPairs),
         half_(heads.head_size / 2),
         lanes_(lanes),
+        inverse_size_(heads.inverse_head_size),
         eps_(heads.norm_eps) {
     const bool is_value = head >= heads.num_heads + heads.num_kv_heads;
     const T* gains = head < heads.num_heads ? heads.q_norm : heads.k_norm;
     normalized_ = !is_value && gains != nullptr;
-    rotated_ = !is_value && heads.cos_sin.data != nullptr;
-    gains_ = normalized_ ? read(gains) : Halves{};
-    cos_sin_ = rotated_ ? read(heads.cos_sin[position]) : Halves{};
+    const bool rotated = !is_value && heads.cos_sin.data != nullptr;
+    const Halves gain = normalized_ ? read(gains) : Halves{};
+    const Halves cos_sin = rotated ? read(heads.cos_sin[position]) : Halves{};
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      const float low = normalized_ ? gain.low[i] : 1;
+      const float high = normalized_ ? gain.high[i] : 1;
+      const float cos = rotated ? cos_sin.low[i] : 1;
+      to_low_.low[i] = low * cos;
+      to_low_.high[i] = -high * cos_sin.high[i];
+      to_high_.low[i] = low * cos_sin.high[i];
+      to_high_.high[i] = high * cos;
+    }
   }
 
   __device__ Halves apply(const T* source) const {
-    Halves x = read(source);
-    const float squares = sum_over_lanes(sum_of_squares(x.low) + sum_of_squares(x.high), lanes_);
-    const float scale = rsqrtf(__fdividef(squares, static_cast<float>(2 * half_)) + eps_);
+    const Halves x = read(source);
+    const float own = first_ < half_ ? sum_of_squares(x.low) + sum_of_squares(x.high) : 0;
+    const float squares = sum_over_lanes(own, lanes_);
+    const float scale = normalized_ ? rsqrtf(fmaf(squares, inverse_size_, eps_)) : 1;
+    Halves y;
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
-      const float low = normalized_ ? x.low[i] * scale * gains_.low[i] : x.low[i];
-      const float high = normalized_ ? x.high[i] * scale * gains_.high[i] : x.high[i];
-      x.low[i] = rotated_ ? low * cos_sin_.low[i] - high * cos_sin_.high[i] : low;
-      x.high[i] = rotated_ ? high * cos_sin_.low[i] + low * cos_sin_.high[i] : high;
+      y.low[i] = fmaf(x.low[i], to_low_.low[i], x.high[i] * to_low_.high[i]) * scale;
+      y.high[i] = fmaf(x.low[i], to_high_.low[i], x.high[i] * to_high_.high[i]) * scale;
     }
-    return x;
+    return y;
   }
 
   __device__ Halves read(const auto* source) const {
     Halves x{};
     if constexpr (kAligned) {
-      if (first_ < half_) {
-        x = {load<kPairs>(source + first_), load<kPairs>(source + half_ + first_)};
-      }
+      // Spare lanes read too, since without a branch other work can fill the wait.
+      source += first_ < half_ ? first_ : 0;
+      x = {load<kPairs>(source), load<kPairs>(source + half_)};
     } else {
 #pragma unroll
       for (int i = 0; i < kPairs; ++i) {
@@ -132,11 +146,12 @@ class HeadRotation {
   int first_;
   int half_;
   int lanes_;
+  float inverse_size_;
   float eps_;
   bool normalized_;
-  bool rotated_;
-  Halves gains_;
-  Halves cos_sin_;
+  // What each half of the input gives to each half of the output, gains included.
+  Halves to_low_;
+  Halves to_high_;
 };
 
 }  // namespace twinllm::kernels::cuda

@@ -51,7 +51,7 @@ __device__ __forceinline__ void copy_box(const void* target, const CUtensorMap& 
 
 /// `row` counts in one half.
 __device__ __forceinline__ void copy_interleaved_box(const void* target, const CUtensorMap& map,
-                                                     int row, int column, Barrier& barrier,
+                                                     unsigned row, int column, Barrier& barrier,
                                                      Delivery delivery) {
   TWINLLM_COPY_BOX("4d", "{%5, %7, %7, %6}", row / 8);
 }

@@ -25,9 +25,19 @@ using Floats = std::array<float, kCount>;
 template <typename T, int kCount>
 __device__ __forceinline__ Floats<kCount> unpack(const Packed<T, kCount>& packed) {
   Floats<kCount> values;
+  if constexpr (std::is_same_v<T, __nv_bfloat16> && kCount % 2 == 0) {
+    // One instruction for each, where the conversion takes two for every second one.
+    uint32_t pairs[kCount / 2];
+    memcpy(pairs, &packed, sizeof(pairs));
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    values[i] = static_cast<float>(packed.elements[i]);
+    for (int i = 0; i < kCount; ++i) {
+      values[i] = __uint_as_float(i % 2 == 0 ? pairs[i / 2] << 16 : pairs[i / 2] & 0xffff0000);
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      values[i] = static_cast<float>(packed.elements[i]);
+    }
   }
   return values;
 }
@@ -69,6 +79,22 @@ __device__ __forceinline__ void store(T* target, const std::array<float, kCount>
   }
 }
 
+/// Keeps the compiler from putting off the work that gives these values. What a kernel does before
+/// it waits for the previous one is free, and every instruction after that is not. The wait must be
+/// under a condition, or the assembler lifts it above that work.
+template <typename... Values>
+__device__ __forceinline__ void settle(Values&... values) {
+  const auto one = []<typename Value>(Value& value) {
+    if constexpr (std::is_pointer_v<Value>) {
+      asm volatile("" : "+l"(value));
+      __builtin_assume(__isGlobal(value));
+    } else {
+      asm volatile("" : "+r"(value));
+    }
+  };
+  (one(values), ...);
+}
+
 template <size_t kCount>
 __device__ __forceinline__ float sum_of_squares(const std::array<float, kCount>& values) {
   float sum = 0;
@@ -96,7 +122,7 @@ __device__ __forceinline__ float fast_exp2(float x) {
 }
 
 __device__ __forceinline__ float silu(float x) {
-  return __fdividef(x, 1.0F + __expf(-x));
+  return __fdividef(x, 1.0F + fast_exp2(x * -static_cast<float>(M_LOG2E)));
 }
 
 }  // namespace twinllm::kernels::cuda
