@@ -52,7 +52,7 @@ def test_reuse_changes_nothing(make):
     assert (salted.num_cached_tokens, salted.output_token_ids) == (0, result.output_token_ids)
 
 
-def test_a_step_longer_than_the_head_of_the_upload(make):
+def test_a_step_longer_than_one_block_of_the_upload(make):
     engine = make(blocks=200, block_size=16, model=model_config(2048), max_num_tokens=1500)
     tokens = prompt(1400)
     assert engine.tokens(greedy(tokens, 2)) == [reference(tokens, 2)]

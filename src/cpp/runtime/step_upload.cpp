@@ -8,16 +8,17 @@ namespace twinllm::runtime {
 namespace {
 
 std::array<int64_t, 3> place_runs(std::array<int64_t, 2> max_words) {
-  const int64_t first = round_up(std::max<int64_t>(max_words[0], 1), kHeadWords);
-  return {0, first, first + round_up(std::max<int64_t>(max_words[1], 1), kHeadWords)};
+  constexpr int64_t kAlignedWords = 64;
+  const int64_t second = kAlignedWords + round_up(max_words[0], kAlignedWords);
+  return {kAlignedWords, second, second + round_up(max_words[1], kAlignedWords)};
 }
 
 void upload_on_cpu(const UploadArgs& args) {
-  const int32_t* from = args.staging + ((*args.tickets)++ % 2) * args.buffer_words;
-  const int32_t* lengths = from + args.buffer_words - kGroupWords;
-  std::copy_n(from, lengths[0], args.words);
-  std::copy_n(from + args.second_run, lengths[1], args.words + args.second_run);
-  for (int32_t& id : std::span(args.words, args.num_ids)) {
+  const int32_t* from = args.arrived + ((*args.tickets)++ % 2) * args.buffer_words;
+  for (const int run : {0, 1}) {
+    std::copy_n(from + args.starts[run], from[run], args.words + args.starts[run]);
+  }
+  for (int32_t& id : std::span(args.words + args.starts[0], args.num_ids)) {
     id = resolve_token(id, args.last_tokens);
   }
 }
@@ -27,7 +28,11 @@ void upload_on_cpu(const UploadArgs& args) {
 StepUpload::StepUpload(const BufferManager& manager, std::array<int64_t, 2> max_words,
                        int32_t num_slots)
     : starts_(place_runs(max_words)),
+      step_stream_(manager.stream()),
+      sending_stream_(step_stream_.device()),
+      sent_(std::make_unique<CudaEvent>(step_stream_.device())),
       staging_(manager.pinned({2, buffer_words()}, DataType::kInt32)),
+      arrived_(manager.on_device({2, buffer_words()}, DataType::kInt32)),
       words_(manager.on_device({starts_[2]}, DataType::kInt32)),
       last_tokens_(manager.on_device({num_slots}, DataType::kInt32)),
       tickets_(manager.on_device({1}, DataType::kInt32)) {}
@@ -38,18 +43,27 @@ std::span<int32_t> StepUpload::staging(int run) const {
 }
 
 void StepUpload::seal(std::array<int64_t, 2> num_words) {
-  int32_t* const lengths = staging_.view.as<int32_t>() + turn_ * buffer_words() + starts_[2];
-  lengths[0] = static_cast<int32_t>(round_up(num_words[0], kGroupWords));
-  lengths[1] = static_cast<int32_t>(round_up(num_words[1], kGroupWords));
+  int32_t* const from = staging_.view.as<int32_t>() + turn_ * buffer_words();
+  int32_t* const to = arrived_.view.as<int32_t>() + turn_ * buffer_words();
+  for (const int run : {0, 1}) {
+    from[run] = static_cast<int32_t>(round_up(num_words[run], kGroupWords));
+  }
+  sending_stream_.copy(to, from, (starts_[0] + from[0]) * sizeof(int32_t));
+  sending_stream_.copy(to + starts_[1], from + starts_[1], from[1] * sizeof(int32_t));
+  sending_stream_.record(*sent_);
+  step_stream_.wait(*sent_);
   turn_ = 1 - turn_;
 }
 
 void StepUpload::launch(const CudaStream& stream, int64_t num_ids) const {
-  const UploadArgs args{.staging = staging_.view.as<int32_t>(),
+  if (stream.handle() != step_stream_.handle() && !stream.is_capturing()) {
+    stream.wait(*sent_);
+  }
+  const UploadArgs args{.arrived = arrived_.view.as<int32_t>(),
                         .buffer_words = buffer_words(),
-                        .second_run = starts_[1],
+                        .starts = {starts_[0], starts_[1]},
                         .num_ids = num_ids,
-                        .words = words(0),
+                        .words = words_.view.as<int32_t>(),
                         .last_tokens = last_tokens(),
                         .tickets = tickets_.view.as<uint32_t>()};
   if (stream.device().is_cuda()) {

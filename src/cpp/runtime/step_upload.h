@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "base/host_device.h"
@@ -20,15 +21,13 @@ TWINLLM_HOST_DEVICE int32_t resolve_token(int32_t id, const int32_t* last_tokens
 
 /// Words move in groups of this many, 16 bytes.
 inline constexpr int64_t kGroupWords = 4;
-/// The start of a run that a GPU fetches without waiting to learn the run's length.
-inline constexpr int64_t kHeadWords = 1024;
 
-/// A staging buffer holds two runs of words, at 0 and at `second_run`, and their lengths in its
-/// last group. Every offset and length is a whole number of groups.
+/// A buffer starts with the lengths of its two runs of words. Every offset and length is a whole
+/// number of groups.
 struct UploadArgs {
-  const int32_t* staging;  // Two buffers of `buffer_words`.
+  const int32_t* arrived;  // Two buffers of `buffer_words`.
   int64_t buffer_words;
-  int64_t second_run;
+  std::array<int64_t, 2> starts;
   /// The first run starts with this many input ids.
   int64_t num_ids;
   int32_t* words;
@@ -41,9 +40,10 @@ namespace gpu {
 void upload(Device device, StreamHandle stream, const UploadArgs& args);
 }
 
-/// Brings the words of a step to the device. The host fills two pinned buffers in turn, so it can
-/// write one step while the last is still queued. The kernel's arguments are the same for both
-/// buffers, so it can be the first node of a graph.
+/// Brings the words of a step to the device. The host fills two pinned buffers in turn, and a
+/// stream of its own sends each while the step before still runs: a kernel that read them over the
+/// bus would hold up every step by 30 microseconds. A kernel then moves them into place. Its
+/// arguments are the same for both buffers, so it can be the first node of a graph.
 class StepUpload {
  public:
   StepUpload(const BufferManager& manager, std::array<int64_t, 2> max_words, int32_t num_slots);
@@ -52,7 +52,8 @@ class StepUpload {
   [[nodiscard]] int32_t turn() const { return turn_; }
   /// Where the host writes a run of the next upload.
   [[nodiscard]] std::span<int32_t> staging(int run) const;
-  /// Ends the writing. Exactly one upload must run for each call, by `launch` or in a graph.
+  /// Sends what was written. Exactly one upload must run for each call: by `launch`, or in a graph
+  /// on the manager's stream.
   void seal(std::array<int64_t, 2> num_words);
   void launch(const CudaStream& stream, int64_t num_ids) const;
 
@@ -62,11 +63,15 @@ class StepUpload {
   [[nodiscard]] int32_t* last_tokens() const { return last_tokens_.view.as<int32_t>(); }
 
  private:
-  [[nodiscard]] int64_t buffer_words() const { return starts_[2] + kGroupWords; }
+  [[nodiscard]] int64_t buffer_words() const { return starts_[2]; }
 
-  /// Of the two runs, and of their lengths.
+  /// Of the two runs, and of the next buffer.
   std::array<int64_t, 3> starts_;
+  CudaStream step_stream_;
+  CudaStream sending_stream_;
+  std::unique_ptr<CudaEvent> sent_;
   SharedTensor staging_;
+  SharedTensor arrived_;
   SharedTensor words_;
   SharedTensor last_tokens_;
   SharedTensor tickets_;
