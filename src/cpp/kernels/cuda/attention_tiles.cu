@@ -358,6 +358,12 @@ __global__ void __launch_bounds__(kWorkers + kWarpgroupSize, 1)
                 shared_bytes(kHeadSize, kTileSteps));
   extern __shared__ __align__(16) char shared[];
   auto& buffers = *reinterpret_cast<Buffers<T, kHeadSize>*>(swizzle_aligned(shared));
+  // A block without work makes room for rows at once. One must stay, for the wait below.
+  const int first_tile = blockIdx.x / p.heads.num_kv_heads;
+  if (p.prefetch && blockIdx.x > 0 &&
+      (first_tile >= config.num_tiles || config.tiles[first_tile].num_members == 0)) {
+    return;
+  }
   const auto open = [](Channel& channel) {
     channel.full.init(kWarpgroupSize);
     channel.empty.init(kWorkers / kWarpSize);
