@@ -92,7 +92,7 @@ def test_every_tiling(rows):
 @pytest.mark.parametrize("rows", [250, 2500])
 def test_more_tiles_than_run_at_once(rows):
     n = 8 * (700_000 // rows)
-    check_linear("cuda", torch.bfloat16, rows, n, 456, {"gated", "bias"}, tilings=20)
+    check_linear("cuda", torch.bfloat16, rows, n, 456, {"norm", "gated", "bias"}, tilings=20)
     check_linear("cuda", torch.float16, rows, n, 456, {"accumulate"}, tilings=20)
 
 
@@ -146,6 +146,16 @@ def test_a_chain_of_calls_sees_each_result(device, dtype, rows):
         kernels.linear(out, x, weight, norm_eps=1e-6, prefetch=True)
     for out, x, weight in calls:
         assert_close(out, normalized(x, 1e-6) @ weight.double().T)
+
+
+def test_a_bias_may_come_from_the_call_before(device):
+    like = {"dtype": torch.bfloat16, "device": device}
+    x, weight = randn(40, 2048, **like), randn(256, 2048, std=1 / 45, **like)
+    first, second = poisoned(2, 40, 256, **like)
+    bias = first[0]
+    kernels.linear(first, x, weight)
+    kernels.linear(second, x, weight, bias)
+    assert_close(second, x.double() @ weight.double().T + bias)
 
 
 def test_a_repeated_row_is_an_input_like_any_other(device):

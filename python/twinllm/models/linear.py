@@ -20,7 +20,7 @@ class Product:
 _FUSED = Product(uses_kernel=True, fuses_norm=True)
 _AFTER_NORM = Product(uses_kernel=True)
 BY_TORCH = Product(uses_kernel=False)
-_MANY_ROWS = 1024
+_SOME_ROWS, _MANY_ROWS = 64, 1024
 
 
 class Linear:
@@ -54,10 +54,16 @@ class Linear:
             self.weight, rows, self.gated, normed=True
         )
 
+    def _may_norm_apart(self) -> bool:
+        """Not where the kernel takes only a few rows, or fuses the norm for any number."""
+        if self._unfolded_gain is not None:
+            return True
+        return self.untuned(_SOME_ROWS).uses_kernel and not self._fuses_norm(_MANY_ROWS)
+
     def tilings(self, rows: int, *, fuses_norm: bool) -> list[kernels.LinearTiling]:
         """Those that fit the kernel's call, its own first. Empty where a norm apart cannot pay."""
         has_norm = self.norm_eps is not None
-        if not (fuses_norm or (has_norm and not self._fuses_norm(_MANY_ROWS))):
+        if not (fuses_norm or (has_norm and self._may_norm_apart())):
             return []
         return kernels.linear_tilings(self.weight, rows, self.gated, has_norm and fuses_norm)
 

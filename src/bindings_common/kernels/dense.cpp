@@ -68,8 +68,9 @@ void bind(Module& m) {
       },
       "out = x @ weight.T + bias, summed in float32. norm_eps first divides each row of x by its "
       "root mean square; gated takes the product as a gate and an up and gives silu(gate) * up; "
-      "accumulate adds to out. prefetch promises that no queued work writes weight, so that a GPU "
-      "may read it early. tiling is one of linear_tilings, or None for the default.",
+      "accumulate adds to out. prefetch promises that no queued work writes weight or bias, so "
+      "that a GPU "
+      "may read them early. tiling is one of linear_tilings, or None for the default.",
       {"out", "x", "weight", arg("bias", std::nullopt), arg("norm_eps", std::nullopt),
        arg("gated", false), arg("accumulate", false), arg("prefetch", false),
        arg("tiling", std::nullopt)});

@@ -44,8 +44,8 @@ struct LinearArgs {
   bool gated = false;
   /// Adds the result to `out`, as for a residual connection.
   bool accumulate = false;
-  /// Promises that no work still queued on the stream writes `weight`, so that a GPU may fetch it
-  /// while the kernel before this one runs.
+  /// Promises that no work still queued on the stream writes `weight` or `bias`, so that a GPU may
+  /// fetch them while the kernel before this one runs.
   bool prefetch = false;
   LinearTiling tiling;
 };

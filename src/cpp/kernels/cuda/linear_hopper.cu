@@ -163,6 +163,9 @@ struct Worker {
     arrive_at_cluster();
     Reader reader(at);
     settle(first_split, groups, first_owner, first_own_group);
+    if (!p.prefetch) {
+      wait_for_previous_kernel();  // A writer reads the biases.
+    }
     for (int turn = 0; turn < at.turns; ++turn) {
       const Corner corner = at.corner(turn);
       const Writer<T> writer(p, corner.token, kTokens,

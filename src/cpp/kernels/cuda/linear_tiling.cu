@@ -181,12 +181,12 @@ std::vector<LinearTiling> TilingChoice::all() const {
 }
 
 // A small product is mostly start and end, where only ours overlaps with its neighbours. A large
-// one is as fast as torch's at best, and gains only the pass that a separate activation takes.
+// one is as fast as torch's at best, and gains only the pass that a separate activation takes. That
+// holds for every large size, since an engine's largest step must be the one that takes most
+// memory.
 bool TilingChoice::is_faster() const {
   constexpr int64_t kSmallElements = 10 << 20;
   constexpr int64_t kVocabularyRows = 64 << 10;
-  // That pass takes as long as this many more terms in each sum.
-  constexpr int64_t kActivationTerms = 200;
   constexpr double kNormCost = 0.82;  // Of a kernel of its own, fitted with `hopper_cost`.
   if (!can_use_hopper_) {
     return shape_.rows <= kFewRowsTokens;
@@ -200,11 +200,7 @@ bool TilingChoice::is_faster() const {
   if (shape_.rows < kFewestLargeRows) {
     return shape_.rows <= (n_ >= kVocabularyRows ? 128 : n_ * k_ <= kSmallElements ? 512 : 256);
   }
-  const int64_t tiles =
-      ceil_div<int64_t>(n_, kLarge.weight_rows) * ceil_div<int64_t>(shape_.rows, kLarge.tokens);
-  const double padded =
-      1.0 * round_up<int64_t>(tiles, multiprocessors_) * kLarge.weight_rows * kLarge.tokens;
-  return shape_.gated && padded * k_ <= 1.0 * n_ * shape_.rows * (k_ + kActivationTerms);
+  return shape_.gated;
 }
 
 }  // namespace twinllm::kernels::cuda
