@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kWarps = 4;
 constexpr int kKeys = 16;
-constexpr int kMaxCluster = 8;
+[[maybe_unused]] constexpr int kMaxCluster = 8;
 
 // A merge is a chain of instructions that the next kernel waits for, so many threads share it.
 constexpr int kWidth = 4;
