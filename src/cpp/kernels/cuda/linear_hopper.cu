@@ -40,7 +40,7 @@ struct Worker {
   int first_own_group = at.split - first_owner + (at.split < first_owner ? tile.splits : 0);
 
   __device__ void open_inbox() const {
-    if (at.is_split() && is_elected()) {
+    if (at.is_split() && at.lane == 0) {
       const int own_groups = tile.by_splits.quotient(groups - first_own_group + tile.splits - 1);
       at.barriers.parts_came[at.warp].init(1);
       arrive_expecting(at.barriers.parts_came[at.warp],
@@ -201,7 +201,9 @@ template <typename T, int kTokens, bool kTakesTurns>
 __device__ void assist(const Loader<T, kTokens, kTakesTurns>& loader) {
   const auto& at = loader.at;
   const bool loads = at.warp == at.tile.warps;
-  if (loads && is_elected()) {
+  // Not `is_elected`: the whole warp would then set the barrier up, which racecheck takes for a
+  // race.
+  if (loads && at.lane == 0) {
     at.barriers.squares_came.init(1);
     arrive_expecting(at.barriers.squares_came, at.tile.splits * kTokens * sizeof(float));
     prefetch_tensor_map(loader.x);
