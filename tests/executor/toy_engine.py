@@ -101,8 +101,10 @@ class Engine:
             self.run_model(self.executor._capture_step(bucket, stream.cuda_stream))
             stream.synchronize()
             graph.capture_begin()
-            logits = self.run_model(self.executor._capture_step(bucket, stream.cuda_stream))
-            graph.capture_end()
+            try:
+                logits = self.run_model(self.executor._capture_step(bucket, stream.cuda_stream))
+            finally:
+                graph.capture_end()
         self.executor._add_graph(bucket, graph.raw_cuda_graph_exec(), logits)
         self.graphs.append(graph)
 

@@ -209,6 +209,24 @@ def test_tokens_that_meet_outside_attention_fail_the_check(with_own_code, make_l
         make_llm(folder, trust_remote_code=True, **IDS_ONLY)
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("Tried to allocate 2.00 MiB"),
+        torch.AcceleratorError("CUDA error: out of memory"),
+        RuntimeError("CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate"),
+    ],
+    ids=lambda error: type(error).__name__,
+)
+def test_a_shortage_in_the_check_is_not_blamed_on_the_model(gpt2, monkeypatch, error):
+    def fail(*_):
+        raise type(error)(*error.args)
+
+    monkeypatch.setattr(definition, "SelfCheck", fail)
+    with pytest.raises(MemoryError, match="not enough memory"):
+        LLM(gpt2, device="cpu", **IDS_ONLY)
+
+
 @pytest.mark.gpu
 def test_a_model_that_waits_for_the_gpu_runs_eagerly(with_own_code):
     folder = with_own_code("waiting", "x if x.is_meta or x.isfinite().any() else -x")

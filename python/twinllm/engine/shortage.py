@@ -9,6 +9,7 @@ import torch
 
 from twinllm.engine.config import EngineConfig
 from twinllm.low_vram import VARIABLE
+from twinllm.models.config import UnsupportedModelError
 
 # Besides torch's allocator, the CUDA runtime, cuBLAS and the CPU allocator each have their words.
 _SIGNS = ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED", "can't allocate memory")
@@ -45,7 +46,7 @@ def explaining_shortage(
         yield
     except ShortageError:
         raise
-    except (RuntimeError, MemoryError) as error:
+    except (RuntimeError, MemoryError, UnsupportedModelError) as error:
         if (report := _find_report(error)) is None:
             raise
         taken = max(free - free_bytes(config.device), 0)
@@ -71,7 +72,7 @@ def in_units(size: int) -> str:
 
 
 def _find_report(error: BaseException | None) -> str | None:
-    """Ending a capture that ran out of memory raises an error of its own, on top of the cause."""
+    """A failed capture, or a model's failed check, raises its own error on top of the cause."""
     while error is not None:
         is_shortage = isinstance(error, MemoryError | torch.OutOfMemoryError)
         if is_shortage or any(sign in str(error) for sign in _SIGNS):

@@ -83,7 +83,7 @@ class FallbackDefinition:
         config = self._source.config
         try:
             yield
-        except torch.OutOfMemoryError:
+        except torch.AcceleratorError:  # The device has failed, whatever the model.
             raise
         except Exception as error:  # A model's own code may raise anything.
             is_ours = type(error) is ValueError
