@@ -90,6 +90,8 @@ struct TileMember {
 inline constexpr int32_t kTileRows = 128;
 /// Query heads that one row work item serves for each KV head; larger groups take several passes.
 inline constexpr int32_t kRowHeads = 8;
+/// The most thread blocks that share one row and KV head.
+inline constexpr int32_t kMaxRowCluster = 8;
 
 /// Who attends to what in one step, for every layer. The pointers are memory on `device`.
 struct AttentionPlan {

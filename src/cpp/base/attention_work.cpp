@@ -8,7 +8,6 @@
 namespace twinllm {
 namespace {
 
-constexpr int32_t kMaxCluster = 8;
 // Row blocks a multiprocessor that it takes to saturate memory.
 constexpr int32_t kRowBlocksPerMultiprocessor = 2;
 // Below these lengths, merging the pieces costs more than splitting gains.
@@ -75,7 +74,7 @@ WorkLimits WorkLimits::of(const AttentionShape& shape, const Bucket& bucket) {
     return limits;
   }
   const int32_t sequences = bucket.num_sequences;
-  while (bucket.decode_only && limits.row_cluster < kMaxCluster &&
+  while (bucket.decode_only && limits.row_cluster < kMaxRowCluster &&
          sequences <= rows_to_fill(shape, limits.row_cluster * 2)) {
     limits.row_cluster *= 2;
   }

@@ -14,7 +14,6 @@ namespace {
 
 constexpr int kWarps = 4;
 constexpr int kKeys = 16;
-[[maybe_unused]] constexpr int kMaxCluster = 8;
 
 // A merge is a chain of instructions that the next kernel waits for, so many threads share it.
 constexpr int kWidth = 4;
@@ -298,7 +297,7 @@ struct RowBlock {
 
   __device__ State merge_cluster(int head) const {
     inbox.filled.wait(0);
-    return merge_states<kMaxCluster>([&](int other) {
+    return merge_states<kMaxRowCluster>([&](int other) {
       State state = inbox.states.at(head - rank + (other & (config.cluster - 1)), dimension);
       state.highest = other < config.cluster ? state.highest : -INFINITY;
       return state;
