@@ -96,6 +96,22 @@ def test_more_tiles_than_run_at_once(rows):
     check_linear("cuda", torch.float16, rows, n, 456, {"accumulate"}, tilings=20)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [120, 250])
+def test_a_fused_norm_repeats_bit_for_bit(rows):
+    """A buffer that is refilled too early changes a norm rarely, and by less than the tolerance."""
+    like = {"dtype": torch.bfloat16, "device": "cuda"}
+    x, weight = randn(rows, 456, **like), randn(44800, 456, std=1 / 21, **like)
+    first, again = poisoned(2, rows, 22400, **like)
+    every = kernels.linear_tilings(weight, rows, True, True)
+    # It is likeliest where a block gives its buffers back to many others.
+    for tiling in sorted(every, key=lambda t: (t.splits, -t.row_peers * t.token_peers))[:16]:
+        kernels.linear(first, x, weight, norm_eps=0.25, gated=True, tiling=tiling)
+        for _ in range(20):
+            kernels.linear(again, x, weight, norm_eps=0.25, gated=True, tiling=tiling)
+            assert torch.equal(again, first), tiling
+
+
 @every_dtype
 @pytest.mark.parametrize("rows", [1, 11, 40])
 def test_every_fusion(device, dtype, rows):

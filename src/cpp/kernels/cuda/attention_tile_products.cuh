@@ -4,6 +4,7 @@
 // warp by warp elsewhere. Both leave their results in the same registers.
 
 #include "base/attention_plan.h"
+#include "kernels/cuda/cluster.cuh"
 #include "kernels/cuda/wgmma.cuh"
 
 namespace twinllm::kernels::cuda {
@@ -64,9 +65,7 @@ struct TileProducts {
   }
 
   /// Makes the copies that a barrier has just reported visible to the matrix instructions.
-  __device__ static void acquire_copies() {
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-  }
+  __device__ static void acquire_copies() { order_async_accesses(); }
 
   __device__ static void give_up_registers() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 56;");

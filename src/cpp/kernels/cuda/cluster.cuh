@@ -22,6 +22,12 @@ __device__ __forceinline__ void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
+/// The copy engine and the matrix instructions reach shared memory by a path of their own, which no
+/// barrier orders with ordinary loads and stores. This does, for those that come before it.
+__device__ __forceinline__ void order_async_accesses() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 /// Arrives, and keeps the phase open until `bytes` more have been copied or sent.
 __device__ __forceinline__ void arrive_expecting(Barrier& barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)),

@@ -27,6 +27,7 @@ __device__ void sum_squares(const Place<T, kTokens, kTakesTurns>& at) {
       for (int i = 0; i < kOwn; ++i) {  // The last may be among the weights, and is not used.
         squares[i] += sum_of_squares(load<8>(own + i * kApart * kHopperStep + piece * 8));
       }
+      order_async_accesses();  // Or the next copy into the stage could overtake these loads.
       __syncwarp();
       reader.give_back(stage);
     }
