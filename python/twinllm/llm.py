@@ -72,7 +72,7 @@ class LLM:
             states = self._builder.build(
                 prompts, sampling_params, streamed=False, priority=priority, **encoding
             )
-            stream = OutputStream(self._engine, states, ThreadInbox(), self)
+            stream = OutputStream(self._engine, self._short_last(states), ThreadInbox(), self)
         outputs = []
         with stream, progress("Generating", len(states), "prompt", enabled=use_tqdm) as advance:
             for output in stream:
@@ -84,9 +84,17 @@ class LLM:
         self, prompts: Prompts, sampling_params: Params = None
     ) -> list[RequestOutput]:
         """`generate` for an event loop. Cancelling the task aborts the requests."""
-        states = self._builder.build(prompts, sampling_params, streamed=False)
+        states = self._short_last(self._builder.build(prompts, sampling_params, streamed=False))
         async with AsyncOutputStream(self._engine, states, LoopInbox(), self) as stream:
             return _in_order([output async for output in stream])
+
+    def _short_last(self, states: list[RequestState]) -> list[RequestState]:
+        """A long request that starts last runs on alone, so the last batchful goes longest first.
+
+        The others keep their order, since neighbours often share a prefix.
+        """
+        last = -self.config.executor.max_batch_size
+        return states[:last] + sorted(states[last:], key=lambda state: -state.request.max_tokens)
 
     def stream(self, prompts: Prompts, sampling_params: Params = None) -> OutputStream:
         """Checks and queues the prompts now. Each output of the stream holds only what is new."""

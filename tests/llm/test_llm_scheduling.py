@@ -39,6 +39,16 @@ def test_an_output_larger_than_the_pool_ends_with_length(make_llm, reference):
     assert sample.token_ids == reference(prompt_of(12), greedy(5)).outputs[0].token_ids
 
 
+def test_a_call_does_not_leave_its_longest_request_for_last(make_llm, reference):
+    llm, lengths = make_llm(max_num_seqs=2), [20, 20, 60]
+    prompts = [prompt_of(3, seed) for seed in range(len(lengths))]
+    outputs = llm.generate(prompts, [greedy(length) for length in lengths])
+    # In the order given, the longest would start after 20 steps.
+    assert len(llm.get_latest_iteration_stats()) < 70
+    for output, prompt, length in zip(outputs, prompts, lengths, strict=True):
+        assert output.outputs == reference(prompt, greedy(length)).outputs
+
+
 def test_equal_blocks_after_different_prefixes_are_not_shared(llm, reference):
     for seed in (1, 2):
         prompt = prompt_of(4, seed) + prompt_of(9)
