@@ -127,7 +127,8 @@ def test_a_step_that_was_not_sampled_fails_the_executor(device):
         (lambda pool: pool.half(), "must be float32"),
         (lambda pool: pool[:, :1].contiguous(), r"\[\*, 2, 2, 1, \*, 64\]"),
         (lambda pool: pool[0], "kv_pool must be"),
-        (lambda pool: pool[::2], "contiguous"),
+        (lambda pool: pool[..., ::2, :], "contiguous"),
+        (lambda pool: pool[:1].expand_as(pool), "overlap"),
         (lambda pool: pool[:0], "from 1 to"),
     ],
 )

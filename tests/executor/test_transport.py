@@ -197,11 +197,12 @@ def test_a_shared_pool_opens_only_by_its_own_handle_and_while_it_lives():
 
 
 @pytest.mark.parametrize("width", [7, 16, 40_000])
-def test_scattered_blocks_are_copied_within_a_device_and_through_the_host(device, width):
+@pytest.mark.parametrize("gap", [0, 3, 32])
+def test_scattered_blocks_are_copied_within_a_device_and_through_the_host(device, width, gap):
     buffers = runtime.BufferManager(runtime.CudaStream(device))
     source = torch.randint(255, (500, width), dtype=torch.uint8, device=device)
     host = torch.zeros(500, width, dtype=torch.uint8, pin_memory=device == "cuda")
-    middle, end = torch.zeros_like(source), torch.zeros_like(source)
+    middle, end = source.new_zeros(500, width + gap)[:, :width], torch.zeros_like(source)
     runtime.CudaStream.current(source).synchronize()
     orders = [random.Random(seed).sample(range(500), 450) for seed in range(4)]
     stops = [source, middle, host, end]
@@ -214,6 +215,7 @@ def test_scattered_blocks_are_copied_within_a_device_and_through_the_host(device
         (([500], end, [0]), "no block 500"),
         (([0], end, [-1]), "no block -1"),
         (([0], end, []), "1 source blocks but 0"),
+        (([0], end[:1].expand_as(end), [0]), "do not overlap"),
         (([0], end.view(-1), [0]), "shape and type"),
     ):
         with pytest.raises(ValueError, match=cause):

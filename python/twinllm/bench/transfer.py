@@ -75,7 +75,9 @@ class _Engine:
         """By the device's own clock, so the cost of a launch is left out."""
         start, end = (runtime.CudaEvent(self.stream.device, enable_timing=True) for _ in range(2))
         buffers = runtime.BufferManager(self.stream)
-        source, destination = self.pool[:num_blocks], self.pool[-num_blocks:]
+        memory = self.pool.as_strided([self.pool.numel()], [1])  # With any gaps between blocks.
+        size = self.pool[:num_blocks].numel()
+        source, destination = memory[:size], memory[-size:]
         buffers.copy(source, destination)
         self.stream.record(start)
         buffers.copy(source, destination)

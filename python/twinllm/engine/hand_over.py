@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from twinllm.bindings.executor import Executor, ExecutorConfig
 from twinllm.engine.config import EngineConfig
-from twinllm.engine.pool import block_bytes, block_shape
+from twinllm.engine.pool import block_shape, spaced_block_bytes
 from twinllm.engine.request_state import RequestState
 from twinllm.engine.runner import Runner
 from twinllm.engine.shortage import explaining_shortage
@@ -43,7 +43,7 @@ class TransferRunner(Runner):
         if executor_config is not config.executor:  # A rehearsal.
             super()._attach_pool(num_blocks, executor_config)
             return
-        size = num_blocks * block_bytes(config)
+        size = num_blocks * spaced_block_bytes(config)
         task = f"for a pool of {num_blocks} KV blocks"
         with explaining_shortage(config, task, "Lower num_kv_blocks", lambda: size):
             shape = (num_blocks, *block_shape(config))

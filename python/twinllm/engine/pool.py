@@ -7,6 +7,7 @@ import torch
 
 from twinllm.engine.config import EngineConfig
 from twinllm.engine.shortage import ShortageError, free_bytes, in_units
+from twinllm.pool_layout import block_stride, empty_pool
 
 _MIB = 2**20
 # About what a CUDA context takes on the largest GPUs. More than this in use belongs to others.
@@ -20,16 +21,13 @@ _MIN_CACHED_TOKENS = 2**17
 
 
 def allocate_pool(config: EngineConfig, num_blocks: int) -> torch.Tensor:
-    """Left as it comes: kernels ignore unwritten entries, and host pages stay untouched."""
     try:
-        return torch.empty(
-            num_blocks, *block_shape(config), dtype=config.dtype, device=config.device
-        )
+        return empty_pool((num_blocks, *block_shape(config)), config.dtype, config.device)
     except RuntimeError:
         raise ShortageError(
             config,
             f"for a pool of {num_blocks} KV blocks",
-            in_units(num_blocks * block_bytes(config)),
+            in_units(num_blocks * spaced_block_bytes(config)),
             free_bytes(config.device),
             "Lower num_kv_blocks",
         ) from None
@@ -40,7 +38,7 @@ def blocks_for_cpu(config: EngineConfig) -> int:
     host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     world = config.executor.world_config
     ranks = min(world.size, world.gpus_per_node)  # Those that share this host.
-    context_bytes = _blocks_per_context(config) * block_bytes(config)
+    context_bytes = _blocks_per_context(config) * spaced_block_bytes(config)
     pool_bytes = min(max(_CPU_POOL_BYTES, context_bytes), host_bytes // 4 // ranks)
     return max(1, _useful_blocks(config, pool_bytes))
 
@@ -64,7 +62,7 @@ class GpuBudget:
             raise ShortageError(
                 self._config,
                 "to start",
-                in_units(needed + block_bytes(self._config)),
+                in_units(needed + spaced_block_bytes(self._config)),
                 self._free_at_start,
                 f"gpu_memory_utilization={self._config.gpu_memory_utilization} allows "
                 f"{in_units(max(self._bytes, 0))} of that; raise it, or lower "
@@ -78,7 +76,7 @@ def _useful_blocks(config: EngineConfig, pool_bytes: int) -> int:
     running = config.executor.max_batch_size * _blocks_per_context(config)
     cached = max(running, _MIN_CACHED_TOKENS // config.block_size)
     most = min(config.max_kv_blocks or _MAX_BLOCKS, _MAX_BLOCKS)
-    return min(pool_bytes // block_bytes(config), running + cached, most)
+    return min(pool_bytes // spaced_block_bytes(config), running + cached, most)
 
 
 def _blocks_per_context(config: EngineConfig) -> int:
@@ -92,3 +90,8 @@ def block_shape(config: EngineConfig) -> tuple[int, ...]:
 
 def block_bytes(config: EngineConfig) -> int:
     return math.prod(block_shape(config)) * config.dtype.itemsize
+
+
+def spaced_block_bytes(config: EngineConfig) -> int:
+    """What a block takes of the device's pool. Offloaded blocks have no gaps between them."""
+    return block_stride(block_shape(config), config.dtype)

@@ -12,6 +12,7 @@ from torch.utils.dlpack import from_dlpack
 from twinllm.bindings.batch_manager import CachePull, CacheTransceiver
 from twinllm.bindings.runtime import BufferManager, CudaStream
 from twinllm.bindings.userbuffers import SharedPool
+from twinllm.pool_layout import as_pool
 from twinllm.transfer.channel import COUNT, SECONDS, Channel, Message, unpack
 from twinllm.transfer.config import KVTransferConfig
 from twinllm.transfer.gloo_link import RECEIVER, GlooLink
@@ -198,7 +199,7 @@ class _Peer:
         self._channel.send(Message.POOL)
         _, handle = self._channel.receive(Message.POOL)
         if handle and (memory := SharedPool.open(handle, str(self._pool.device))) is not None:
-            self._mapped_pool = from_dlpack(memory).view(-1, *self._pool.shape[1:])
+            self._mapped_pool = as_pool(from_dlpack(memory), self._pool.shape[1:], torch.uint8)
 
     def _receive(self, blocks: list[int]) -> None:
         self._channel.send(Message.BLOCKS, COUNT.pack(len(blocks)))

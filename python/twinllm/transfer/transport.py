@@ -1,6 +1,5 @@
 """A KV pool, the transceiver for its executor, and the threads that move its blocks."""
 
-import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Self
@@ -10,6 +9,7 @@ from torch.utils.dlpack import from_dlpack
 
 from twinllm.bindings.batch_manager import CacheTransceiver
 from twinllm.bindings.userbuffers import SharedPool
+from twinllm.pool_layout import as_pool, block_stride, empty_pool
 from twinllm.transfer.config import KVTransferConfig
 from twinllm.transfer.receiver import Receiver
 from twinllm.transfer.sender import Sender, listen
@@ -33,10 +33,10 @@ class Transport:
         sends = config.role == "prefill"
         self._shared = None
         if sends and config.direct:
-            self._shared = SharedPool(math.prod(shape) * dtype.itemsize, str(device))
-            self.pool = from_dlpack(self._shared.tensor()).view(dtype).view(*shape)
+            self._shared = SharedPool(shape[0] * block_stride(shape[1:], dtype), str(device))
+            self.pool = as_pool(from_dlpack(self._shared.tensor()), shape[1:], dtype)
         else:
-            self.pool = torch.empty(*shape, dtype=dtype, device=device)
+            self.pool = empty_pool(shape, dtype, device)
         blocks = self.pool.view(torch.uint8).flatten(1, 3)
 
         with ExitStack() as parts:

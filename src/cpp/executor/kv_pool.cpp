@@ -39,7 +39,8 @@ AttentionShape describe_pool(const ModelConfig& model, const TensorView& pool) {
   TensorChecker("[blocks, layers, 2, kv_heads, block_size, head_size]", pool.device)
       .output("kv_pool", pool, model.data_type,
               {kAny, model.num_layers, 2, model.num_kv_heads, kAny, model.head_size});
-  require(pool.is_contiguous(), "kv_pool must be contiguous");
+  require(runtime::is_made_of_blocks(pool),
+          "kv_pool must be made of contiguous blocks that do not overlap");
   const int64_t num_tokens = pool.shape[0] * pool.shape[4];
   constexpr int32_t kMaxTokens = std::numeric_limits<int32_t>::max();
   require(num_tokens >= 1 && num_tokens <= kMaxTokens, "kv_pool must hold from 1 to ", kMaxTokens,
@@ -55,11 +56,10 @@ AttentionShape describe_pool(const ModelConfig& model, const TensorView& pool) {
 
 KvPool::KvPool(SharedTensor pool, int32_t num_host_blocks)
     : device_(std::move(pool)),
-      block_bytes_(device_.view.numel() / device_.view.shape[0] * size_of(device_.view.dtype)),
       stream_(device_.view.device, device_.view.stream),
       transfer_stream_(stream_.device()),
-      host_(runtime::BufferManager(stream_).pinned({num_host_blocks, block_bytes_},
-                                                   DataType::kUint8)),
+      host_(runtime::BufferManager(stream_).pinned(
+          {num_host_blocks, device_.view.numel() / device_.view.shape[0]}, device_.view.dtype)),
       early_done_(stream_.device()),
       late_done_(stream_.device()) {}
 
@@ -86,17 +86,12 @@ std::function<void()> KvPool::fence() const {
 }
 
 void KvPool::queue(std::span<const BlockCopy> copies, const runtime::CudaStream& stream) const {
-  const auto blocks = [&](bool on_host) {
-    return (on_host ? host_ : device_).view.as<std::byte>();
-  };
   while (!copies.empty()) {
     const BlockCopyKind kind = copies.front().kind;
     const std::vector<runtime::BlockMove> moves = independent_moves(copies);
-    runtime::copy_scattered(stream, {.to = blocks(kind == BlockCopyKind::kDeviceToHost),
-                                     .from = blocks(kind == BlockCopyKind::kHostToDevice),
-                                     .block_bytes = block_bytes_,
-                                     .moves = moves,
-                                     .within_device = kind == BlockCopyKind::kDeviceToDevice});
+    const SharedTensor& from = kind == BlockCopyKind::kHostToDevice ? host_ : device_;
+    const SharedTensor& to = kind == BlockCopyKind::kDeviceToHost ? host_ : device_;
+    runtime::copy_scattered(stream, runtime::between_blocks(from.view, to.view, moves));
     copies = copies.subspan(moves.size());
   }
 }

@@ -35,7 +35,6 @@ class KvPool {
   void queue(std::span<const BlockCopy> copies, const runtime::CudaStream& stream) const;
 
   SharedTensor device_;
-  int64_t block_bytes_;
   runtime::CudaStream stream_;
   runtime::CudaStream transfer_stream_;
   SharedTensor host_;

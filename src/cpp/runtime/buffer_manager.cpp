@@ -120,8 +120,8 @@ SharedTensor BufferManager::allocate(MemoryType type, const Shape& shape, DataTy
 }
 
 void BufferManager::copy(const TensorView& source, const TensorView& destination) const {
-  require_reachable("source", source);
-  require_reachable("destination", destination);
+  require_contiguous("source", source);
+  require_contiguous("destination", destination);
   require(!destination.read_only, "destination is read-only");
   require(source.dtype == destination.dtype &&
               std::ranges::equal(std::span(source.shape).first(source.ndim),
@@ -133,10 +133,10 @@ void BufferManager::copy(const TensorView& source, const TensorView& destination
 void BufferManager::copy_blocks(const TensorView& source, std::span<const int32_t> source_blocks,
                                 const TensorView& destination,
                                 std::span<const int32_t> destination_blocks) const {
-  require_reachable("source", source);
-  require_reachable("destination", destination);
+  require_blocks("source", source);
+  require_blocks("destination", destination);
   require(!destination.read_only, "destination is read-only");
-  require(source.ndim > 0 && destination.ndim > 0 && source.dtype == destination.dtype &&
+  require(source.dtype == destination.dtype &&
               std::ranges::equal(std::span(source.shape).subspan(1, source.ndim - 1),
                                  std::span(destination.shape).subspan(1, destination.ndim - 1)),
           "cannot copy blocks of ", source, " to ", destination,
@@ -156,16 +156,11 @@ void BufferManager::copy_blocks(const TensorView& source, std::span<const int32_
   if (moves.empty() || source.numel() == 0) {
     return;
   }
-  copy_scattered(stream_,
-                 {.to = destination.as<std::byte>(),
-                  .from = source.as<std::byte>(),
-                  .block_bytes = source.numel() / source.shape[0] * size_of(source.dtype),
-                  .moves = moves,
-                  .within_device = source.device.is_cuda() && destination.device.is_cuda()});
+  copy_scattered(stream_, between_blocks(source, destination, moves));
 }
 
 void BufferManager::set_zero(const TensorView& tensor) const {
-  require_reachable("tensor", tensor);
+  require_contiguous("tensor", tensor);
   require(!tensor.read_only, "tensor is read-only");
   if (tensor.device == stream_.device()) {
     stream_.set_zero(tensor.data, num_bytes(tensor));
@@ -179,7 +174,17 @@ void BufferManager::set_zero(const TensorView& tensor) const {
 void BufferManager::require_reachable(const char* name, const TensorView& tensor) const {
   require(!tensor.device.is_cuda() || tensor.device == stream_.device(), name, " is on ",
           tensor.device, " but the stream is on ", stream_.device());
+}
+
+void BufferManager::require_contiguous(const char* name, const TensorView& tensor) const {
+  require_reachable(name, tensor);
   require(tensor.is_contiguous(), name, " must be contiguous; call .contiguous() first");
+}
+
+void BufferManager::require_blocks(const char* name, const TensorView& tensor) const {
+  require_reachable(name, tensor);
+  require(is_made_of_blocks(tensor), name,
+          " must be made of contiguous blocks that do not overlap, got ", tensor);
 }
 
 }  // namespace twinllm::runtime

@@ -43,6 +43,8 @@ class BufferManager {
  private:
   [[nodiscard]] SharedTensor allocate(MemoryType type, const Shape& shape, DataType dtype) const;
   void require_reachable(const char* name, const TensorView& tensor) const;
+  void require_contiguous(const char* name, const TensorView& tensor) const;
+  void require_blocks(const char* name, const TensorView& tensor) const;
 
   CudaStream stream_;
 };

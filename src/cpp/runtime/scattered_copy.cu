@@ -18,13 +18,15 @@ struct KernelArgs {
   int4* to;
   const int4* from;
   int64_t block_vectors;
+  int64_t to_stride;
+  int64_t from_stride;
   BlockMove moves[kMovesPerLaunch];
 };
 
 __global__ void __launch_bounds__(kThreads) copy_kernel(const __grid_constant__ KernelArgs args) {
   const BlockMove move = args.moves[blockIdx.y];
-  const int4* from = args.from + move.source * args.block_vectors;
-  int4* to = args.to + move.destination * args.block_vectors;
+  const int4* from = args.from + move.source * args.from_stride;
+  int4* to = args.to + move.destination * args.to_stride;
   const int64_t first = blockIdx.x * kTileVectors + threadIdx.x;
   int4 values[kVectorsPerThread];
 #pragma unroll
@@ -44,12 +46,15 @@ __global__ void __launch_bounds__(kThreads) copy_kernel(const __grid_constant__ 
 /// A kernel reaches the rate of the device's memory, which the copy engines do not.
 bool copy_with_kernel(cudaStream_t stream, const ScatteredCopy& copy) {
   const uintptr_t offsets = reinterpret_cast<uintptr_t>(copy.to) |
-                            reinterpret_cast<uintptr_t>(copy.from) | copy.block_bytes;
+                            reinterpret_cast<uintptr_t>(copy.from) | copy.block_bytes |
+                            copy.to_stride | copy.from_stride;
   if (offsets % sizeof(int4) != 0) {
     return false;
   }
+  constexpr int64_t kVectorBytes = sizeof(int4);
   KernelArgs args{reinterpret_cast<int4*>(copy.to), reinterpret_cast<const int4*>(copy.from),
-                  copy.block_bytes / static_cast<int64_t>(sizeof(int4))};
+                  copy.block_bytes / kVectorBytes, copy.to_stride / kVectorBytes,
+                  copy.from_stride / kVectorBytes};
   for (size_t first = 0; first < copy.moves.size(); first += kMovesPerLaunch) {
     const size_t count = std::min(kMovesPerLaunch, copy.moves.size() - first);
     std::copy_n(copy.moves.data() + first, count, args.moves);
