@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 
 _SLOW_STRIDE = 80 * 2**10
-_GAP = 8 * 2**10
+_GAP = 4 * 2**10
 
 
 def block_stride(block_shape: Sequence[int], dtype: torch.dtype) -> int:
