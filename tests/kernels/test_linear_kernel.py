@@ -80,7 +80,7 @@ def check_linear(device, dtype, rows, n, k, fusions, margin=8, tilings=0):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("rows", [3, 13, 59, 170, 250])
+@pytest.mark.parametrize("rows", [3, 13, 59, 170, 210, 250])
 def test_every_tiling(rows):
     check_linear("cuda", torch.bfloat16, rows, 328, 1096, FUSIONS[-1], tilings=MOST_TILINGS)
     check_linear(

@@ -67,7 +67,7 @@ inline constexpr int kHopperStep = 64;
 inline constexpr int kFewRowsTokens = 16;
 /// The sizes of tile that each kernel is compiled for, in weight rows and in tokens.
 inline constexpr std::array kFewRowsTileRows{8, 16, 32, 48};
-inline constexpr std::array kHopperTileTokens{16, 32, 64, 96, 128, 160, 192, 256};
+inline constexpr std::array kHopperTileTokens{16, 32, 64, 96, 128, 160, 192, 224, 256};
 
 /// The shared memory that each of the two kernels takes with a tiling; 0 if it has no such tiling.
 int64_t few_rows_shared_bytes(const LinearShape& shape, const LinearTiling& tiling);

@@ -67,11 +67,12 @@ __device__ __forceinline__ void wait_for_products() {
 #define TWINLLM_REGISTERS_96 \
   TWINLLM_REGISTERS_80       \
   ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define TWINLLM_REGISTERS_128                                                                \
-  TWINLLM_REGISTERS_96                                                                       \
-  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, " \
-  "%111"                                                                                     \
-  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, "   \
+#define TWINLLM_REGISTERS_112 \
+  TWINLLM_REGISTERS_96        \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define TWINLLM_REGISTERS_128                                                              \
+  TWINLLM_REGISTERS_112                                                                    \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, " \
   "%126, %127"
 #define TWINLLM_8_FROM(i)                                                                     \
   "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
@@ -85,6 +86,7 @@ __device__ __forceinline__ void wait_for_products() {
 #define TWINLLM_OPERANDS_64 TWINLLM_OPERANDS_32, TWINLLM_32_FROM(32)
 #define TWINLLM_OPERANDS_80 TWINLLM_OPERANDS_64, TWINLLM_16_FROM(64)
 #define TWINLLM_OPERANDS_96 TWINLLM_OPERANDS_64, TWINLLM_32_FROM(64)
+#define TWINLLM_OPERANDS_112 TWINLLM_OPERANDS_96, TWINLLM_16_FROM(96)
 #define TWINLLM_OPERANDS_128 TWINLLM_OPERANDS_96, TWINLLM_32_FROM(96)
 #define TWINLLM_TYPED(types, columns, count, tail, ...)                      \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." types \
@@ -110,6 +112,7 @@ __device__ __forceinline__ void wgmma(std::array<float, kCount>& d, uint64_t a, 
   TWINLLM_WGMMA(128, 64, "%64, %65, %66, 1, 1, 0, 0", TWINLLM_INPUTS);
   TWINLLM_WGMMA(160, 80, "%80, %81, %82, 1, 1, 0, 0", TWINLLM_INPUTS);
   TWINLLM_WGMMA(192, 96, "%96, %97, %98, 1, 1, 0, 0", TWINLLM_INPUTS);
+  TWINLLM_WGMMA(224, 112, "%112, %113, %114, 1, 1, 0, 0", TWINLLM_INPUTS);
   TWINLLM_WGMMA(256, 128, "%128, %129, %130, 1, 1, 0, 0", TWINLLM_INPUTS);
 #undef TWINLLM_INPUTS
 }
