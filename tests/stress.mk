@@ -43,9 +43,12 @@ $(BINDINGS:%=tsan-%): tsan-%: $(call needs,test)
 	    TSAN_OPTIONS="halt_on_error=1:allocator_may_return_null=1:suppressions='$(CURDIR)/tests/tsan_suppressions.txt'" \
 	    $(call python_with,thread-$*) $(sanitized_pytest) $(TSAN_TESTS)
 
-# On a GPU, and only for twinllm's own kernels. Without the limit racecheck fills the card's memory.
-racecheck: sanitizer_options := --force-synchronization-limit 1
+# On a GPU, and only for twinllm's own kernels. The card's memory runs out without the limit, and
+# with host backtraces, which keep Python's frames and their tensors alive. Without torch's cache
+# each tensor is an allocation of its own, whose bounds memcheck knows.
+memcheck: sanitizer_environment := PYTORCH_NO_CUDA_MEMORY_CACHING=1
 memcheck racecheck: $(call needs,test) build-$(BINDING)
-	PYTHONPATH=$(abspath build/site/$(BINDING))$${PYTHONPATH:+:$$PYTHONPATH} compute-sanitizer \
-	    --tool $@ $(sanitizer_options) --target-processes all --kernel-name kns=twinllm \
+	PYTHONPATH=$(abspath build/site/$(BINDING))$${PYTHONPATH:+:$$PYTHONPATH} \
+	    $(sanitizer_environment) compute-sanitizer --tool $@ --force-synchronization-limit 1 \
+	    --show-backtrace device --target-processes all --kernel-name kns=twinllm \
 	    --error-exitcode 1 $(python) -m pytest -m gpu tests/kernels $(PYTEST_ARGS)
