@@ -144,6 +144,8 @@ def test_scores_far_from_zero(device, dtype):
             pytest.param(decodes(*range(90, 1200, 1110 // count)), 0, id=f"about-{count}")
             for count in (6, 12, 33, MODE.at_most("sequences in an attention test", 150, 60))
         ),
+        pytest.param(decodes(*(1 + 7 * i % 40 for i in range(250))), 0, id="many-short"),
+        pytest.param([Seq(9 * i, 10 * i) for i in range(1, 25)], 0, id="many-prompts"),
         pytest.param([Seq(1500, 1500), Seq(129, 129), Seq(256, 256)], 0, id="prefill"),
         pytest.param([Seq(1100, 1500)], 300, id="prefill-window"),
         pytest.param([Seq(200, 9000), *decodes(5000, 300, 17), Seq(2, 4000)], 0, id="mixed"),

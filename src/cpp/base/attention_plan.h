@@ -111,8 +111,13 @@ struct AttentionPlan {
   int32_t num_rows = 0;
   /// How many thread blocks should share one row and KV head, where a GPU has clusters.
   int32_t row_cluster = 1;
+  /// How many of those blocks should run on a multiprocessor at a time: from two to four.
+  int32_t row_blocks = 2;
   const TileWork* tiles = nullptr;
   int32_t num_tiles = 0;
+  /// A job is a tile and a KV head, numbered `tile * num_kv_heads + head`. Multiprocessor `m`
+  /// begins with job `m`. This gives the one that it takes after each job, or -1.
+  const int32_t* next_jobs = nullptr;
   const TileMember* tile_members = nullptr;
   /// Empty in a decode-only bucket, where the last of a token's rows to end merges them.
   const MergeWork* merges = nullptr;

@@ -13,7 +13,8 @@ namespace {
 struct Layout {
   WorkLimits limits;
   int64_t end = 0;
-  int64_t positions, kv_indices, first_blocks, sequences, rows, tiles, tile_members, merges;
+  int64_t positions, kv_indices, first_blocks, sequences, rows, tiles, next_jobs, tile_members,
+      merges;
 
   Layout(const AttentionShape& shape, const Bucket& bucket)
       : limits(WorkLimits::of(shape, bucket)),
@@ -23,6 +24,7 @@ struct Layout {
         sequences(take<PlannedSequence>(bucket.num_sequences)),
         rows(take<RowWork>(limits.rows)),
         tiles(take<TileWork>(limits.tiles)),
+        next_jobs(take<int32_t>(int64_t{limits.tiles} * shape.num_kv_heads)),
         tile_members(take<TileMember>(limits.tile_members)),
         merges(take<MergeWork>(limits.merges)) {}
 
@@ -126,6 +128,7 @@ int64_t AttentionPlanner::write(const Bucket& bucket, std::span<int32_t> words) 
     write_padded(work_.rows(), words.data() + layout.rows, limits.rows, {kNoToken, 0, 0, 0, 0});
     if (!bucket.decode_only) {
       write_padded(work_.tiles(), words.data() + layout.tiles, limits.tiles, {});
+      std::ranges::copy(work_.next_jobs(), words.data() + layout.next_jobs);
       write_padded(work_.tile_members(), words.data() + layout.tile_members, limits.tile_members,
                    {});
       write_padded(work_.merges(), words.data() + layout.merges, limits.merges, kNoToken);
@@ -151,8 +154,10 @@ AttentionPlan AttentionPlanner::view(const Bucket& bucket, Device device, const 
   plan.rows = reinterpret_cast<const RowWork*>(words + layout.rows);
   plan.num_rows = layout.limits.rows;
   plan.row_cluster = layout.limits.row_cluster;
+  plan.row_blocks = layout.limits.row_blocks;
   plan.tiles = reinterpret_cast<const TileWork*>(words + layout.tiles);
   plan.num_tiles = layout.limits.tiles;
+  plan.next_jobs = words + layout.next_jobs;
   plan.tile_members = reinterpret_cast<const TileMember*>(words + layout.tile_members);
   plan.merges = reinterpret_cast<const MergeWork*>(words + layout.merges);
   plan.num_merges = layout.limits.merges;

@@ -2,68 +2,47 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 
+#include "base/attention_order.h"
 #include "base/rounding.h"
 
 namespace twinllm {
 namespace {
 
-// Row blocks a multiprocessor that it takes to saturate memory.
-constexpr int32_t kRowBlocksPerMultiprocessor = 2;
-// Below these lengths, merging the pieces costs more than splitting gains.
-constexpr int64_t kMinRowPositions = 256;
+// Below this length, merging the pieces costs more than splitting gains.
 constexpr int64_t kMinTilePositions = 512;
 // In the time that one multiprocessor takes for a position of a tile, memory delivers this many
 // positions of rows.
 constexpr int64_t kRowPositionsPerTilePosition = 70;
-// What the kernels take at a time.
-constexpr int32_t kRowStep = 16;
-constexpr int32_t kTileStep = 128;
 
 int32_t tile_tokens(const AttentionShape& shape) {
   return std::max(1, kTileRows / (shape.num_heads / shape.num_kv_heads));
 }
 
 // How many rows, and how many tiles, fill the GPU. Splitting adds fewer pieces than that.
-int32_t rows_to_fill(const AttentionShape& shape, int32_t cluster) {
+int32_t rows_to_fill(const AttentionShape& shape, int32_t blocks, int32_t cluster) {
   // A cluster lies within one group of multiprocessors, so large ones leave some unused.
   const int32_t usable = shape.num_multiprocessors * (cluster <= 2 ? 8 : 7) / 8;
-  return std::max(1, usable * kRowBlocksPerMultiprocessor / (shape.num_kv_heads * cluster));
+  return std::max(1, usable * blocks / (shape.num_kv_heads * cluster));
 }
 
 int32_t tiles_to_fill(const AttentionShape& shape) {
   return std::max(1, shape.num_multiprocessors / shape.num_kv_heads);
 }
 
-template <typename Work>
-int32_t length(const Work& work) {
-  return work.kv_end - work.kv_begin;
-}
-
-template <typename Work>
-int64_t total_length(const std::vector<Work>& works) {
-  int64_t total = 0;
-  for (const Work& work : works) {
-    total += length(work);
+// Two blocks on a multiprocessor saturate memory. Where many waves of blocks follow each other,
+// more of them hide one another's starts; small heads need that sooner. So do the rows beside
+// tiles, which are short.
+int32_t row_blocks_for(const AttentionShape& shape, const Bucket& bucket) {
+  const int32_t wave = rows_to_fill(shape, 2, 1);
+  if (!bucket.decode_only) {
+    return 3;
   }
-  return total;
-}
-
-// Cuts `works[index]` evenly into pieces of about `piece` positions at most, appends all but the
-// first, and returns their number. `number(piece, i)` tells each which one it is.
-template <typename Work, typename Number>
-int32_t cut(std::vector<Work>& works, size_t index, int64_t piece, int32_t step, Number number) {
-  const Work whole = works[index];
-  const auto wanted = static_cast<int32_t>(ceil_div<int64_t>(length(whole), piece));
-  const int32_t size = round_up(ceil_div(length(whole), wanted), step);
-  int32_t count = 0;
-  for (int32_t begin = whole.kv_begin; begin < whole.kv_end; begin += size, ++count) {
-    Work& part = count == 0 ? works[index] : works.emplace_back(whole);
-    part.kv_begin = begin;
-    part.kv_end = std::min(begin + size, whole.kv_end);
-    number(part, count);
+  if (shape.head_size <= 64) {
+    return bucket.num_sequences > wave ? 4 : 2;
   }
-  return count;
+  return bucket.num_sequences > 4 * wave ? 3 : 2;
 }
 
 }  // namespace
@@ -74,11 +53,12 @@ WorkLimits WorkLimits::of(const AttentionShape& shape, const Bucket& bucket) {
     return limits;
   }
   const int32_t sequences = bucket.num_sequences;
+  limits.row_blocks = row_blocks_for(shape, bucket);
   while (bucket.decode_only && limits.row_cluster < kMaxRowCluster &&
-         sequences <= rows_to_fill(shape, limits.row_cluster * 2)) {
+         sequences <= rows_to_fill(shape, limits.row_blocks, limits.row_cluster * 2)) {
     limits.row_cluster *= 2;
   }
-  limits.rows = sequences + rows_to_fill(shape, limits.row_cluster);
+  limits.rows = sequences + rows_to_fill(shape, limits.row_blocks, limits.row_cluster);
   limits.states = limits.rows;
   if (!bucket.decode_only) {
     const int32_t shared_members = SharedPrefixes::kMaxLevels * sequences;
@@ -101,19 +81,14 @@ void AttentionWork::divide(const AttentionShape& shape, const Bucket& bucket,
 
   // Rows and tiles run side by side, so a tile may last as long as all of them together. Rows
   // need about half of the multiprocessors to keep memory busy.
-  const int64_t row_positions = total_length(rows_);
-  const int64_t row_time = row_positions * shape.num_kv_heads / kRowPositionsPerTilePosition;
+  const int64_t row_time = total_length(rows_) * shape.num_kv_heads / kRowPositionsPerTilePosition;
   const int64_t tile_time = ceil_div<int64_t>(total_length(tiles_), tiles_to_fill(shape));
   split_tiles(std::max({kMinTilePositions, row_time, tile_time + std::min(tile_time, row_time)}));
 
-  // A little slack keeps a batch of nearly equal rows from being cut in two.
-  const int32_t cluster = WorkLimits::of(shape, bucket).row_cluster;
-  const int64_t row_share = ceil_div<int64_t>(row_positions, rows_to_fill(shape, cluster));
-  split_rows(std::max(kMinRowPositions * cluster, row_share + row_share / 8));
-
+  deal_tiles(tiles_, shape, next_jobs_);
+  const WorkLimits limits = WorkLimits::of(shape, bucket);
+  pack_rows(rows_, rows_to_fill(shape, limits.row_blocks, limits.row_cluster), limits.row_cluster);
   assign_states();
-  std::ranges::sort(rows_, std::greater{}, length<RowWork>);
-  std::ranges::sort(tiles_, std::greater{}, length<TileWork>);
 }
 
 void AttentionWork::add_rows(std::span<const PlannedSequence> sequences,
@@ -169,23 +144,35 @@ void AttentionWork::add_tiles(std::span<const PlannedSequence> sequences,
     const int32_t first_block = sequences[shared.members(segment)[0]].first_block;
     cover(first, {0, 0, first_block, segment.kv_begin, segment.kv_end, 0, 0, 0});
   }
-  for (const PlannedSequence& sequence : sequences) {
-    if (sequence.query_len > 1) {
-      const size_t first = members_.size();
-      for (int32_t query = 0; query < sequence.query_len; ++query) {
-        add_member(sequence.first_token + query);
-      }
-      cover(first, {0, 0, sequence.first_block, 0, sequence.kv_len, 0, 0, 0});
+  std::vector<PlannedSequence> prompts;
+  std::ranges::copy_if(sequences, std::back_inserter(prompts),
+                       [](const PlannedSequence& sequence) { return sequence.query_len > 1; });
+  std::ranges::sort(prompts, std::greater{}, &PlannedSequence::kv_len);
+  for (const PlannedSequence& prompt : prompts) {
+    const size_t first = members_.size();
+    const auto earlier_tiles = std::ssize(tiles_);
+    for (int32_t query = 0; query < prompt.query_len; ++query) {
+      add_member(prompt.first_token + query);
     }
+    cover(first, {0, 0, prompt.first_block, 0, prompt.kv_len, 0, 0, 0});
+    std::reverse(tiles_.begin() + earlier_tiles, tiles_.end());
   }
 }
 
-// Until `assign_states`, a piece's state counts from its token's first.
+// Cuts each tile evenly into pieces of about `piece` positions at most. Until `assign_states`, a
+// piece's state counts from its token's first.
 void AttentionWork::split_tiles(int64_t piece) {
   for (size_t index = 0, uncut = tiles_.size(); index < uncut; ++index) {
-    const int32_t count = cut(tiles_, index, piece, kTileStep,
-                              [](TileWork& tile, int32_t number) { tile.state_offset = number; });
-    const TileWork& tile = tiles_[index];
+    const TileWork tile = tiles_[index];
+    const auto wanted = static_cast<int32_t>(ceil_div<int64_t>(length(tile), piece));
+    const int32_t size = round_up(ceil_div(length(tile), wanted), kTileStep);
+    int32_t count = 0;
+    for (int32_t begin = tile.kv_begin; begin < tile.kv_end; begin += size, ++count) {
+      TileWork& part = count == 0 ? tiles_[index] : tiles_.emplace_back(tile);
+      part.kv_begin = begin;
+      part.kv_end = std::min(begin + size, tile.kv_end);
+      part.state_offset = count;
+    }
     for (TileMember& member : std::span(members_).subspan(tile.first_member, tile.num_members)) {
       member.first_state = tokens_[member.token].num_states;
       tokens_[member.token].num_states += count;
@@ -193,14 +180,10 @@ void AttentionWork::split_tiles(int64_t piece) {
   }
 }
 
-void AttentionWork::split_rows(int64_t piece) {
-  for (size_t index = 0, uncut = rows_.size(); index < uncut; ++index) {
-    int32_t& num_states = tokens_[rows_[index].whole.token].num_states;
-    cut(rows_, index, piece, kRowStep, [&](RowWork& row, int32_t) { row.state = num_states++; });
-  }
-}
-
 void AttentionWork::assign_states() {
+  for (RowWork& row : rows_) {
+    row.state = tokens_[row.whole.token].num_states++;
+  }
   merges_.clear();
   int32_t next_state = 0;
   for (MergeWork& token : tokens_) {

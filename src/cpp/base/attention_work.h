@@ -13,6 +13,7 @@ namespace twinllm {
 struct WorkLimits {
   int32_t rows = 0;
   int32_t row_cluster = 1;
+  int32_t row_blocks = 2;
   int32_t tiles = 0;
   int32_t tile_members = 0;
   int32_t merges = 0;
@@ -23,7 +24,6 @@ struct WorkLimits {
 
 /// Cuts a step's attention into pieces that keep a whole GPU busy: rows for decoding tokens, which
 /// are bound by memory, and tiles for prompts and shared prefixes, which are bound by arithmetic.
-/// Both lists are ordered longest first.
 class AttentionWork {
  public:
   void divide(const AttentionShape& shape, const Bucket& bucket,
@@ -31,6 +31,7 @@ class AttentionWork {
 
   [[nodiscard]] std::span<const RowWork> rows() const { return rows_; }
   [[nodiscard]] std::span<const TileWork> tiles() const { return tiles_; }
+  [[nodiscard]] std::span<const int32_t> next_jobs() const { return next_jobs_; }
   [[nodiscard]] std::span<const TileMember> tile_members() const { return members_; }
   [[nodiscard]] std::span<const MergeWork> merges() const { return merges_; }
 
@@ -39,11 +40,11 @@ class AttentionWork {
   void add_tiles(std::span<const PlannedSequence> sequences, const SharedPrefixes& shared,
                  int32_t tile_tokens);
   void split_tiles(int64_t piece);
-  void split_rows(int64_t piece);
   void assign_states();
 
   std::vector<RowWork> rows_;
   std::vector<TileWork> tiles_;
+  std::vector<int32_t> next_jobs_;
   std::vector<TileMember> members_;
   std::vector<MergeWork> merges_;
   std::vector<MergeWork> tokens_;  // By token: its pieces so far, and in the end its states.

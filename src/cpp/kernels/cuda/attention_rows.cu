@@ -132,8 +132,9 @@ struct WarpSoftmax {
 
 struct RowLaunch {
   const RowWork* rows;
-  int cluster;  // A power of two.
-  int passes;   // Over a group of more than `kRowHeads` heads.
+  int cluster;     // A power of two.
+  int passes;      // Over a group of more than `kRowHeads` heads.
+  int early_rows;  // Those that may start while the kernel before this one runs.
 };
 
 // With `kAlone` the kernel also rotates the new token, writes it to the cache and merges states.
@@ -148,6 +149,7 @@ struct RowBlock {
   const RowLaunch& config;
   const RowWork& work;
   char* shared;
+  bool is_early;
 
   int lane = threadIdx.x % kWarpSize;
   int warp = threadIdx.x / kWarpSize;
@@ -240,7 +242,7 @@ struct RowBlock {
     for (int stage = 0; stage < kStages; ++stage) {
       const int next_block = block_for(first_key + (stage + 1) * key_step);
       // A burst from every block at once would hold up the kernel before this one.
-      if (kAlone) {
+      if (kAlone && is_early) {
         wait_for_copies<0>(0);
       }
       fetch(stage, first_key + stage * key_step, block);
@@ -383,7 +385,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 4)
   }
   const RowWork work = config.rows[min(row, num_rows - 1)];
   if (row < num_rows && work.whole.token >= 0) {
-    const RowBlock<T, kHeadSize, kAlone, kStages> block{p, config, work, shared};
+    const RowBlock<T, kHeadSize, kAlone, kStages> block{p, config, work, shared,
+                                                        row < config.early_rows};
     block.run();
   }
   if (row == 0 && blockIdx.x == 0) {
@@ -400,11 +403,11 @@ void launch_rows(const AttentionArgs& args, const AttentionPlan& plan) {
     constexpr int kStages = kDepth * 128 / kHeadSize;
     const Attention<T> p(args, plan);
     const bool has_clusters = gpu_facts(args.out.device).code_arch >= 90;
-    const RowLaunch config{plan.rows, has_clusters ? plan.row_cluster : 1,
-                           ceil_div(p.group, kRowHeads)};
+    RowLaunch config{plan.rows, has_clusters ? plan.row_cluster : 1, ceil_div(p.group, kRowHeads)};
     static_assert(sizeof(typename L::States) <= L::kStageBytes);
     const dim3 grid(config.cluster * config.passes * plan.shape.num_kv_heads,
                     std::min(plan.num_rows, kMaxGridRows), ceil_div(plan.num_rows, kMaxGridRows));
+    config.early_rows = plan.row_blocks * plan.shape.num_multiprocessors / grid.x;
     const size_t shared_bytes = kWarps * kStages * L::kStageBytes + sizeof(typename L::NewToken) +
                                 (config.cluster > 1 ? sizeof(typename L::Inbox) : 0);
     launch(attend_rows_kernel<T, kHeadSize, kAlone, kStages>,
@@ -415,12 +418,13 @@ void launch_rows(const AttentionArgs& args, const AttentionPlan& plan) {
 
 }  // namespace
 
-// A ring so deep that two blocks fill a multiprocessor spreads them evenly. The rows beside tiles
-// are short, and gain more from a third block.
+// Rings so deep that the planned number of blocks fills a multiprocessor spread them evenly.
 void attend_rows(const AttentionArgs& args, const AttentionPlan& plan) {
   if (!plan.bucket.decode_only) {
     launch_rows<false, 2>(args, plan);
-  } else if (gpu_facts(args.out.device).shared_bytes > 200 << 10) {
+  } else if (plan.row_blocks == 4) {
+    launch_rows<true, 1>(args, plan);
+  } else if (plan.row_blocks == 2 && gpu_facts(args.out.device).shared_bytes > 200 << 10) {
     launch_rows<true, 3>(args, plan);
   } else {
     launch_rows<true, 2>(args, plan);

@@ -9,14 +9,16 @@
 
 namespace twinllm::kernels::cuda {
 
-/// Keys in a step and steps in flight. The smaller choice fits 168 registers and 99 KB.
+/// Keys in a step, and the buffers of each kind. The smaller choice fits 168 registers and 99 KB.
 struct TileSteps {
   int keys;
-  int stages;
+  int query_stages;
+  int key_stages;
+  int value_stages;
 };
 
 constexpr TileSteps tile_steps(bool has_wgmma) {
-  return has_wgmma ? TileSteps{128, 3} : TileSteps{64, 2};
+  return has_wgmma ? TileSteps{128, 2, 2, 3} : TileSteps{64, 1, 2, 2};
 }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL

@@ -12,7 +12,8 @@ namespace {
 
 constexpr int kWorkers = kTileRows / kWarpgroupRows * kWarpgroupSize;
 constexpr int kKeys = kTileSteps.keys;
-constexpr int kStages = kTileSteps.stages;
+// A single buffer for queries is the last one that the job before gives back.
+constexpr bool kQueriesFirst = kTileSteps.query_stages > 1;
 // With the usual block sizes, this many keys from a multiple of it lie side by side.
 constexpr int kRun = 8;
 
@@ -22,22 +23,55 @@ struct Channel {
 };
 
 constexpr size_t shared_bytes(int head_size, TileSteps steps) {
-  const size_t rows = kTileRows + 2 * steps.stages * steps.keys;
-  return kSwizzleAlignment + rows * head_size * 2 + (1 + 2 * steps.stages) * sizeof(Channel);
+  const size_t stages = steps.key_stages + steps.value_stages;
+  const size_t rows = steps.query_stages * kTileRows + stages * steps.keys;
+  return kSwizzleAlignment + rows * head_size * 2 + (steps.query_stages + stages) * sizeof(Channel);
 }
 
-template <typename T, int kHeadSize>
-struct Buffers {
-  T queries[kTileRows * kHeadSize];
-  T keys[kStages][kKeys * kHeadSize];
-  T values[kStages][kKeys * kHeadSize];
-  Channel query_channel;
-  Channel key_channels[kStages];
-  Channel value_channels[kStages];
+// One side's way round a ring of buffers.
+template <int kStages, int kBytes>
+struct Ring {
+  static constexpr int kAllStages = kStages;
+  static constexpr int kAllBytes = kStages * kBytes;
+
+  char* buffers;
+  Channel* channels;
+  RingCursor cursor{};
+
+  __device__ uint32_t buffer() const { return shared_address(buffers) + cursor.stage * kBytes; }
+  __device__ void wait_until_empty() const { channels[cursor.stage].empty.wait(cursor.parity ^ 1); }
+  __device__ void wait_until_full() const { channels[cursor.stage].full.wait(cursor.parity); }
+
+  __device__ void hand_on_after_copies() {
+    channels[cursor.stage].full.arrive_after_copies();
+    cursor.advance(kStages);
+  }
+
+  __device__ void give_back() {
+    channels[cursor.stage].empty.arrive_as_warp();
+    cursor.advance(kStages);
+  }
+};
+
+// Shared memory holds all buffers, and then their channels.
+template <int kHeadSize>
+struct Rings {
+  using Queries = Ring<kTileSteps.query_stages, kTileRows * kHeadSize * 2>;
+  using Keys = Ring<kTileSteps.key_stages, kKeys * kHeadSize * 2>;
+  using Values = Ring<kTileSteps.value_stages, kKeys * kHeadSize * 2>;
+  static constexpr int kChannels = Queries::kAllStages + Keys::kAllStages + Values::kAllStages;
+  static constexpr int kBufferBytes = Queries::kAllBytes + Keys::kAllBytes + Values::kAllBytes;
+
+  char* shared;
+  Channel* channels = reinterpret_cast<Channel*>(shared + kBufferBytes);
+  Queries queries{shared, channels};
+  Keys keys{queries.buffers + Queries::kAllBytes, queries.channels + Queries::kAllStages};
+  Values values{keys.buffers + Keys::kAllBytes, keys.channels + Keys::kAllStages};
 };
 
 struct TileLaunch {
   const TileWork* tiles;
+  const int32_t* next_jobs;
   const TileMember* members;
   int num_tiles;
 };
@@ -49,26 +83,38 @@ struct Job {
   int steps;     // At least one, so that every job passes every barrier.
 };
 
-// Calls `function` with this block's jobs. Going back and forth evens out their falling lengths.
-template <typename T, typename Function>
-__device__ __forceinline__ void for_each_job(const Attention<T>& p, const TileLaunch& config,
-                                             Function function) {
-  const auto index_in = [&](int round) {
-    return round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
-  };
-  const auto tile_in = [&](int round) {
-    const int tile = index_in(round) / p.heads.num_kv_heads;
-    return tile < config.num_tiles ? config.tiles[tile] : TileWork{};
-  };
-  TileWork next = tile_in(0);
-  for (int round = 0; next.num_members > 0; ++round) {
-    const TileWork tile = next;
-    next = tile_in(round + 1);
-    const int begin = max(tile.kv_begin, p.window_begin(tile.min_position) & -kRun);
-    function(Job{tile, static_cast<int>(index_in(round) % p.heads.num_kv_heads), begin,
-                 max(1, (tile.kv_end - begin + kKeys - 1) / kKeys)});
+// This block's jobs. `take` gives the same one until `read_next` has been called.
+template <typename T>
+class Jobs {
+ public:
+  __device__ Jobs(const Attention<T>& p, const TileLaunch& config) : p_(p), config_(config) {
+    read_next();
   }
-}
+
+  __device__ bool has_more() const { return tile_.num_members > 0; }
+
+  __device__ Job take() const {
+    const int begin = max(tile_.kv_begin, p_.window_begin(tile_.min_position) & -kRun);
+    return {tile_, kv_head_, begin, max(1, (tile_.kv_end - begin + kKeys - 1) / kKeys)};
+  }
+
+  __device__ void read_next() {
+    const int tile = next_ / p_.heads.num_kv_heads;
+    kv_head_ = next_ % p_.heads.num_kv_heads;
+    tile_ = {};
+    if (next_ >= 0 && tile < config_.num_tiles) {
+      tile_ = config_.tiles[tile];
+      next_ = config_.next_jobs[next_];
+    }
+  }
+
+ private:
+  const Attention<T>& p_;
+  const TileLaunch& config_;
+  TileWork tile_;
+  int kv_head_;
+  int next_ = blockIdx.x;
+};
 
 template <typename T, int kHeadSize>
 struct Gatherer {
@@ -76,9 +122,7 @@ struct Gatherer {
 
   const Attention<T>& p;
   const TileLaunch& config;
-  Buffers<T, kHeadSize>& buffers;
-  RingCursor query_cursor{};
-  RingCursor cursor{};
+  Rings<kHeadSize> rings;
 
   // The row of a tile whose address this lane finds.
   template <int kRows>
@@ -88,21 +132,21 @@ struct Gatherer {
 
   // Rows from `num_rows` on become zeros.
   template <int kRows>
-  __device__ static void gather(T* tile, Channel& channel, int parity, const T* own, int num_rows) {
+  __device__ static void gather(auto& ring, const T* own, int num_rows) {
     const int lane = threadIdx.x % kWarpSize;
     const int first_row = threadIdx.x % kWarpgroupSize / kWarpSize * (kRows / 4);
-    channel.empty.wait(parity ^ 1);
+    ring.wait_until_empty();
 #pragma unroll 8
     for (int first = 0; first < kRows / 4; first += kWarpSize / kPieces) {
       const int i = first + lane / kPieces;
-      copy_async(shared_address(tile) + swizzled(kRows, first_row + i, lane % kPieces),
+      copy_async(ring.buffer() + swizzled(kRows, first_row + i, lane % kPieces),
                  pointer_of_lane(own, i) + lane % kPieces * 8, first_row + i < num_rows);
     }
-    channel.full.arrive_after_copies();
+    ring.hand_on_after_copies();
   }
 
   // As `gather` for a whole step's keys and values, with one address for each run.
-  __device__ void gather_runs(const T* own) const {
+  __device__ void gather_runs(const T* own) {
     constexpr int kRuns = kKeys / 4 / kRun;
     constexpr int kAtOnce = kWarpSize / kPieces;
     const int lane = threadIdx.x % kWarpSize;
@@ -112,25 +156,26 @@ struct Gatherer {
     for (int run = 0; run < kRuns; ++run) {
       runs[run] = pointer_of_lane(own, run * kRun) + lane * 8;
     }
-    const auto copy = [&](T* tile, Channel& channel, int64_t offset) {
-      channel.empty.wait(cursor.parity ^ 1);
+    const auto copy = [&](auto& ring, int64_t offset) {
+      ring.wait_until_empty();
 #pragma unroll
       for (int row = 0; row < kRun; row += kAtOnce) {
-        const uint32_t target =
-            shared_address(tile) + swizzled(kKeys, first_row + row, lane % kPieces);
+        const uint32_t target = ring.buffer() + swizzled(kKeys, first_row + row, lane % kPieces);
 #pragma unroll
         for (int run = 0; run < kRuns; ++run) {
           copy_async(target + swizzled(kKeys, run * kRun, 0), runs[run] + offset + row * kHeadSize,
                      true);
         }
       }
-      channel.full.arrive_after_copies();
+      ring.hand_on_after_copies();
     };
-    copy(buffers.keys[cursor.stage], buffers.key_channels[cursor.stage], 0);
-    copy(buffers.values[cursor.stage], buffers.value_channels[cursor.stage], p.key_to_value());
+    copy(rings.keys, 0);
+    copy(rings.values, p.key_to_value());
   }
 
-  __device__ void run(const Job& job) {
+  __device__ void run_next(Jobs<T>& jobs) {
+    const Job job = jobs.take();
+    jobs.read_next();
     const TileWork& tile = job.tile;
     const int row = min(own_row<kTileRows>(), tile.num_members * p.group - 1);
     const int token = config.members[tile.first_member + row / p.group].token;
@@ -139,23 +184,25 @@ struct Gatherer {
     };
     const bool has_runs = (p.heads.block_size.value() | job.kv_begin) % kRun == 0;
     int block = p.block_of(tile.first_block, position_in(0));
-    for (int step = 0; step < job.steps; ++step, cursor.advance(kStages)) {
+    const auto gather_queries = [&] {
+      gather<kTileRows>(rings.queries, p.heads.head(token, job.kv_head * p.group + row % p.group),
+                        kTileRows);
+    };
+    if (kQueriesFirst) {
+      gather_queries();
+    }
+    for (int step = 0; step < job.steps; ++step) {
       const T* key = p.key(block, job.kv_head, position_in(step));
       block = p.block_of(tile.first_block, position_in(step + 1));
       const int num_keys = tile.kv_end - job.kv_begin - step * kKeys;
       if (has_runs && num_keys >= kKeys) {
         gather_runs(key);
       } else {
-        gather<kKeys>(buffers.keys[cursor.stage], buffers.key_channels[cursor.stage], cursor.parity,
-                      key, num_keys);
-        gather<kKeys>(buffers.values[cursor.stage], buffers.value_channels[cursor.stage],
-                      cursor.parity, key + p.key_to_value(), num_keys);
+        gather<kKeys>(rings.keys, key, num_keys);
+        gather<kKeys>(rings.values, key + p.key_to_value(), num_keys);
       }
-      // The queries' buffer is the last one that the job before gives back.
-      if (step == 0) {
-        gather<kTileRows>(buffers.queries, buffers.query_channel, query_cursor.parity,
-                          p.heads.head(token, job.kv_head * p.group + row % p.group), kTileRows);
-        query_cursor.advance(1);
+      if (!kQueriesFirst && step == 0) {
+        gather_queries();
       }
     }
   }
@@ -168,11 +215,8 @@ struct Worker {
 
   const Attention<T>& p;
   const TileLaunch& config;
-  Buffers<T, kHeadSize>& buffers;
+  Rings<kHeadSize> rings;
   int warpgroup;
-  RingCursor query_cursor{};
-  RingCursor key_cursor{};
-  RingCursor value_cursor{};
 
   struct Softmax {
     Floats<2> highest{kLowestScore, kLowestScore};
@@ -188,31 +232,30 @@ struct Worker {
   __device__ void pass_turn() const { arrive_at(2 - warpgroup, kWorkers); }
 
   __device__ void start_scores(typename Products::Scores& scores) const {
-    buffers.key_channels[key_cursor.stage].full.wait(key_cursor.parity);
+    rings.keys.wait_until_full();
     Products::acquire_copies();
+    take_turn();
     Products::start_scores(
-        scores,
-        shared_address(buffers.queries) + swizzled(kTileRows, warpgroup * kWarpgroupRows, 0),
-        shared_address(buffers.keys[key_cursor.stage]));
+        scores, rings.queries.buffer() + swizzled(kTileRows, warpgroup * kWarpgroupRows, 0),
+        rings.keys.buffer());
   }
 
   __device__ void release_keys(bool last) {
-    buffers.key_channels[key_cursor.stage].empty.arrive_as_warp();
-    key_cursor.advance(kStages);
+    rings.keys.give_back();
     if (last) {
-      buffers.query_channel.empty.arrive_as_warp();
-      query_cursor.advance(1);
+      rings.queries.give_back();
     }
   }
 
-  __device__ void wait_for_values(RingCursor cursor) const {
-    buffers.value_channels[cursor.stage].full.wait(cursor.parity);
+  __device__ void wait_for_next_values() const {
+    auto next = rings.values;
+    next.cursor.advance(kTileSteps.value_stages);
+    next.wait_until_full();
   }
 
   __device__ void finish_totals(typename Products::Totals& totals) {
     Products::template finish<0>(totals);
-    buffers.value_channels[value_cursor.stage].empty.arrive_as_warp();
-    value_cursor.advance(kStages);
+    rings.values.give_back();
   }
 
   __device__ void mask(typename Products::Scores& scores, const Job& job, int step,
@@ -269,41 +312,41 @@ struct Worker {
     }
   }
 
-  __device__ void run(const Job& job) {
-    std::array<TileMember, 2> members;
-#pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      members[side] = config.members[job.tile.first_member +
-                                     min(row_of(side) / p.group, job.tile.num_members - 1)];
-    }
+  __device__ TileMember member_of(const Job& job, int side) const {
+    return config
+        .members[job.tile.first_member + min(row_of(side) / p.group, job.tile.num_members - 1)];
+  }
+
+  __device__ void run_next(Jobs<T>& jobs) {
+    const Job job = jobs.take();
     typename Products::Scores scores;
     typename Products::Weights weights;
     typename Products::Totals totals{};
     Softmax softmax;
 
-    buffers.query_channel.full.wait(query_cursor.parity);
-    take_turn();
+    rings.queries.wait_until_full();
     start_scores(scores);
     pass_turn();
+    // No earlier, since `acquire_copies` waits for every load before it.
+    const std::array members{member_of(job, 0), member_of(job, 1)};
+    jobs.read_next();
     Products::template finish<0>(scores);
     release_keys(job.steps == 1);
     mask(scores, job, 0, members);
     weigh(scores, softmax);
     narrow(scores, weights);
-    wait_for_values(value_cursor);
+    rings.values.wait_until_full();
 
     for (int step = 1; step < job.steps; ++step) {
-      const RingCursor cursor = key_cursor;
-      take_turn();
       start_scores(scores);
-      Products::start_totals(totals, weights, shared_address(buffers.values[value_cursor.stage]));
+      Products::start_totals(totals, weights, rings.values.buffer());
       pass_turn();
       Products::template finish<1>(scores);
       release_keys(step + 1 == job.steps);
       mask(scores, job, step, members);
       weigh(scores, softmax);
       // Here, because its loop keeps the assembler from waiting for the totals before it weighs.
-      wait_for_values(cursor);
+      wait_for_next_values();
       finish_totals(totals);
       narrow(scores, weights);
 #pragma unroll
@@ -313,7 +356,7 @@ struct Worker {
     }
 
     Products::acquire_copies();
-    Products::start_totals(totals, weights, shared_address(buffers.values[value_cursor.stage]));
+    Products::start_totals(totals, weights, rings.values.buffer());
     finish_totals(totals);
     write(job, members, totals, softmax);
   }
@@ -325,22 +368,32 @@ struct Worker {
     for (int side = 0; side < 2; ++side) {
       const float2 closed =
           close_softmax(softmax.highest[side], sum_over_lanes(softmax.sums[side], 4));
-      const auto write_mean = [&](auto* target) {
-#pragma unroll
-        for (int i = 0; i < kHeadSize / 8; ++i) {
-          const float* pair = &totals[4 * i + 2 * side];
-          store(target + 8 * i + column, Floats<2>{pair[0] * closed.y, pair[1] * closed.y});
-        }
+      const auto mean = [&](int block) {
+        const float* pair = &totals[4 * block + 2 * side];
+        return Floats<2>{pair[0] * closed.y, pair[1] * closed.y};
       };
       const int head = job.kv_head * p.group + row_of(side) % p.group;
-      if (row_of(side) >= job.tile.num_members * p.group) {
-        continue;
-      }
+      const bool is_member = row_of(side) < job.tile.num_members * p.group;
       if (job.tile.state_offset < 0) {
-        write_mean(p.output(members[side].token, head));
-      } else {
+        auto* target =
+            reinterpret_cast<uint4*>(p.output(members[side].token, head)) + threadIdx.x % 4;
+#pragma unroll
+        for (int first = 0; first < kHeadSize / 8; first += 4) {
+          Fragment blocks;
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            blocks[i] = pack_pair<T>(mean(first + i)[0], mean(first + i)[1]);
+          }
+          if (const uint4 piece = trade_in_four(blocks); is_member) {
+            target[first] = piece;
+          }
+        }
+      } else if (is_member) {
         const int slot = p.slot(members[side].first_state + job.tile.state_offset, head);
-        write_mean(p.state_output(slot));
+#pragma unroll
+        for (int block = 0; block < kHeadSize / 8; ++block) {
+          store(p.state_output(slot) + 8 * block + column, mean(block));
+        }
         if (column == 0) {
           p.state_log_sums[slot] = closed.x;
         }
@@ -354,25 +407,19 @@ __global__ void __launch_bounds__(kWorkers + kWarpgroupSize, 1)
     attend_tiles_kernel(const __grid_constant__ Attention<T> p,
                         const __grid_constant__ TileLaunch config) {
   using Products = TileProducts<T, kHeadSize>;
-  static_assert(kSwizzleAlignment + sizeof(Buffers<T, kHeadSize>) ==
-                shared_bytes(kHeadSize, kTileSteps));
   extern __shared__ __align__(16) char shared[];
-  auto& buffers = *reinterpret_cast<Buffers<T, kHeadSize>*>(swizzle_aligned(shared));
+  const Rings<kHeadSize> rings{swizzle_aligned(shared)};
+  static_assert(kSwizzleAlignment + rings.kBufferBytes + rings.kChannels * sizeof(Channel) ==
+                shared_bytes(kHeadSize, kTileSteps));
   // A block without work makes room for rows at once. One must stay, for the wait below.
   const int first_tile = blockIdx.x / p.heads.num_kv_heads;
   if (p.prefetch && blockIdx.x > 0 &&
       (first_tile >= config.num_tiles || config.tiles[first_tile].num_members == 0)) {
     return;
   }
-  const auto open = [](Channel& channel) {
-    channel.full.init(kWarpgroupSize);
-    channel.empty.init(kWorkers / kWarpSize);
-  };
-  if (threadIdx.x < kStages) {
-    open(buffers.key_channels[threadIdx.x]);
-    open(buffers.value_channels[threadIdx.x]);
-  } else if (threadIdx.x == kStages) {
-    open(buffers.query_channel);
+  if (threadIdx.x < rings.kChannels) {
+    rings.channels[threadIdx.x].full.init(kWarpgroupSize);
+    rings.channels[threadIdx.x].empty.init(kWorkers / kWarpSize);
   }
   __syncthreads();
   // In this order, because the rows that follow do not wait for the cache to be written.
@@ -382,17 +429,21 @@ __global__ void __launch_bounds__(kWorkers + kWarpgroupSize, 1)
   const int warpgroup = warpgroup_index();
   if (warpgroup == kWorkers / kWarpgroupSize) {
     Products::give_up_registers();
-    Gatherer<T, kHeadSize> gatherer{p, config, buffers};
-    for_each_job(p, config, [&](const Job& job) { gatherer.run(job); });
+    Gatherer<T, kHeadSize> gatherer{p, config, rings};
+    for (Jobs<T> jobs(p, config); jobs.has_more();) {
+      gatherer.run_next(jobs);
+    }
     commit_copies();
     wait_for_copies(0);
   } else {
     Products::take_registers();
-    Worker<T, kHeadSize> worker{p, config, buffers, warpgroup};
+    Worker<T, kHeadSize> worker{p, config, rings, warpgroup};
     if (warpgroup == 1) {
       worker.pass_turn();
     }
-    for_each_job(p, config, [&](const Job& job) { worker.run(job); });
+    for (Jobs<T> jobs(p, config); jobs.has_more();) {
+      worker.run_next(jobs);
+    }
     if (warpgroup == 0) {
       worker.take_turn();
     }
@@ -408,7 +459,7 @@ void attend_tiles(const AttentionArgs& args, const AttentionPlan& plan) {
            {static_cast<unsigned>(gpu.num_multiprocessors), kWorkers + kWarpgroupSize,
             shared_bytes(kHeadSize, tile_steps(gpu.has_wgmma))},
            args.out, Attention<T>(args, plan),
-           TileLaunch{plan.tiles, plan.tile_members, plan.num_tiles});
+           TileLaunch{plan.tiles, plan.next_jobs, plan.tile_members, plan.num_tiles});
   });
 }
 

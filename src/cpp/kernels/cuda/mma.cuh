@@ -60,6 +60,15 @@ __device__ __forceinline__ uint2 trade(uint32_t first, uint32_t second, int dist
   return is_later ? uint2{traded, second} : uint2{first, traded};
 }
 
+/// Of four blocks of a result, lane `t` gets the whole of row `g` of block `t`.
+__device__ __forceinline__ uint4 trade_in_four(const Fragment& blocks) {
+  const uint2 low = trade(blocks[0], blocks[1], 1);
+  const uint2 high = trade(blocks[2], blocks[3], 1);
+  const uint2 even = trade(low.x, high.x, 2);
+  const uint2 odd = trade(low.y, high.y, 2);
+  return {even.x, odd.x, even.y, odd.y};
+}
+
 /// Where the 16-byte `piece` of `row` lies in a tile of `rows` rows: 128 bytes of every row, then
 /// the next 128, with the pieces shuffled so that a column spreads over all banks. This is the
 /// layout that Hopper's matrix instructions and copy engine call the 128-byte swizzle.
