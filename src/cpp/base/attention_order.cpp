@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <queue>
 #include <utility>
 
 #include "base/rounding.h"
@@ -15,8 +14,8 @@ namespace {
 constexpr int64_t kRowStep = 16;
 constexpr int64_t kRowStart = 48;
 constexpr int64_t kShortestPiece = 128;
-// With so many rows for each place, the short ones at the end even out the places without a cut.
-constexpr int64_t kManyRows = 5;
+// Rows of which a place's share holds so many are short.
+constexpr int64_t kShortRowsInShare = 8;
 
 struct PlacedRow {
   int64_t start;
@@ -82,7 +81,9 @@ void pack_rows(std::vector<RowWork>& rows, int32_t num_places, int32_t cluster) 
   const auto share =
       ceil_div<int64_t>(total_length(rows) + kRowStart * cluster * std::ssize(rows), num_places);
   std::ranges::sort(rows, std::greater{}, length<RowWork>);
-  if (std::ssize(rows) >= kManyRows * num_places && length(rows.front()) <= share) {
+  // Some short rows at the end even out the places without a cut.
+  if (std::ssize(rows) > num_places && length(rows.front()) <= share &&
+      length(rows[rows.size() - 1 - num_places / 4]) * kShortRowsInShare <= share) {
     return;
   }
   std::vector<PlacedRow> placed = fill_places(rows, num_places, cluster, share);
@@ -98,16 +99,22 @@ void deal_tiles(std::span<TileWork> tiles, const AttentionShape& shape,
     return;
   }
   sort_last_tiles(tiles, shape);
-  using LastJob = std::pair<int64_t, int32_t>;  // Of a multiprocessor: its end and its number.
-  std::priority_queue<LastJob, std::vector<LastJob>, std::greater<>> last_jobs;
-  for (int32_t job = 0; job < std::ssize(next_jobs); ++job) {
-    int64_t start = 0;
-    if (job >= shape.num_multiprocessors) {
-      start = last_jobs.top().first;
-      next_jobs[last_jobs.top().second] = job;
-      last_jobs.pop();
+  // In each round, the longest job goes to the multiprocessor that ends first. None is left out,
+  // since a layer with a sliding window finds long jobs as short as the others.
+  using TimedJob = std::pair<int64_t, int32_t>;
+  std::vector<TimedJob> last_jobs;  // For each multiprocessor, with the time that it ends at.
+  std::vector<TimedJob> round;      // With the time that each takes.
+  for (int32_t job = 0; job < std::ssize(next_jobs); round.clear()) {
+    for (; job < std::ssize(next_jobs) && std::ssize(round) < shape.num_multiprocessors; ++job) {
+      round.emplace_back(job_time(tiles[job / shape.num_kv_heads]), job);
     }
-    last_jobs.emplace(start + job_time(tiles[job / shape.num_kv_heads]), job);
+    std::ranges::sort(round, std::greater{});
+    std::ranges::sort(last_jobs);
+    for (size_t index = 0; index < std::min(round.size(), last_jobs.size()); ++index) {
+      next_jobs[last_jobs[index].second] = round[index].second;
+      round[index].first += last_jobs[index].first;
+    }
+    last_jobs = round;
   }
 }
 
