@@ -6,7 +6,7 @@ from dataclasses import replace
 from twinllm.autotune.cache import TuningKey
 from twinllm.bindings import kernels
 
-KERNEL_VERSION = 2
+KERNEL_VERSION = 3
 """Raised when a tiling changes its meaning or the kernel its defaults, which voids every result."""
 
 Choice = str
@@ -20,7 +20,7 @@ TILING_FIELDS = tuple(
 
 # The most rows of each bucket. A GPU's follow the kernel's tiles.
 _BUCKET_ENDS = {
-    "cuda": (1, 8, 16, 32, 64, 96, 128, 160, 192, 256),
+    "cuda": (1, 8, 16, 32, 64, 96, 128, 160, 192, 224, 256),
     "cpu": (1, 4, 16, 64, 256, 1024),
 }
 

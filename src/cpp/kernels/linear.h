@@ -17,7 +17,7 @@ struct LinearTiling {
   /// Rows of `weight` for each thread block: 8, 16, 32 or 48, and on Hopper 64, 128, 192 or 256.
   int32_t weight_rows = 0;
   /// Rows of `x` for each thread block: 16 with up to 48 weight rows, otherwise 16, 32, 64, 96,
-  /// 128, 160, 192 or 256.
+  /// 128, 160, 192, 224 or 256.
   int32_t tokens = 0;
   /// Parts that the sum is split into: warps with up to 48 weight rows, otherwise thread blocks.
   int32_t splits = 0;
