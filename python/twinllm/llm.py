@@ -21,6 +21,7 @@ from twinllm.engine.messages import Message
 from twinllm.engine.outputs import RequestOutput
 from twinllm.engine.progress import progress
 from twinllm.engine.prompts import Params, Prompts, naming_prompt
+from twinllm.engine.queue_order import short_last
 from twinllm.engine.request_state import RequestState
 from twinllm.engine.sampling_params import SamplingParams
 from twinllm.engine.streams import AsyncOutputStream, LoopInbox, OutputStream, ThreadInbox
@@ -89,12 +90,10 @@ class LLM:
             return _in_order([output async for output in stream])
 
     def _short_last(self, states: list[RequestState]) -> list[RequestState]:
-        """A long request that starts last runs on alone, so the last batchful goes longest first.
-
-        The others keep their order, since neighbours often share a prefix.
-        """
-        last = -self.config.executor.max_batch_size
-        return states[:last] + sorted(states[last:], key=lambda state: -state.request.max_tokens)
+        pool_tokens = (
+            self.get_current_stats().kv_cache_stats.max_num_blocks * self.config.block_size
+        )
+        return short_last(states, self.config.executor.max_batch_size, pool_tokens)
 
     def stream(self, prompts: Prompts, sampling_params: Params = None) -> OutputStream:
         """Checks and queues the prompts now. Each output of the stream holds only what is new."""

@@ -2,6 +2,7 @@
 
 A layer reads the same part of every block. With blocks a multiple of 80 KiB apart, as in models of
 30, 40 or 80 layers, an H100 delivers those parts up to a fifth more slowly. A gap mends that.
+Engines map each other's pools, so this layout is a part of the hand-over protocol.
 """
 
 import math

@@ -49,6 +49,18 @@ def test_a_call_does_not_leave_its_longest_request_for_last(make_llm, reference)
         assert output.outputs == reference(prompt, greedy(length)).outputs
 
 
+def test_a_bad_prompt_is_named_by_its_index_whatever_the_lengths(llm):
+    with pytest.raises(ValueError, match="prompt 0: "):
+        llm.generate([[SPEC.vocab_size], [5], [6]], [greedy(1), greedy(5), greedy(9)])
+    assert llm.get_latest_iteration_stats() == []
+
+
+def test_neighbours_share_their_prefix_in_a_small_pool_whatever_the_lengths(make_llm):
+    prompts = [[*prompt_of(40, topic), 3 + ask] for topic in range(4) for ask in range(2)]
+    outputs = make_llm(num_kv_blocks=16).generate(prompts, [greedy(2), greedy(5)] * 4)
+    assert [output.num_cached_tokens for output in outputs[1::2]] == [40] * 4
+
+
 def test_equal_blocks_after_different_prefixes_are_not_shared(llm, reference):
     for seed in (1, 2):
         prompt = prompt_of(4, seed) + prompt_of(9)

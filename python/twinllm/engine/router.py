@@ -72,6 +72,12 @@ class Router:
 
     def submit(self, states: Sequence[RequestState], inbox: Inbox) -> list[int]:
         """Queues all the requests or none."""
+        with suppress(ValueError):
+            return self._enqueue(states, inbox)
+        # The executor names a bad prompt by its place in the list, which must then be the caller's.
+        return self._enqueue(sorted(states, key=lambda state: state.prompt_index), inbox)
+
+    def _enqueue(self, states: Sequence[RequestState], inbox: Inbox) -> list[int]:
         with self._lock:
             try:
                 ids = self.executor.enqueue_requests([state.request for state in states])
