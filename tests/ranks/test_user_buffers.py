@@ -6,6 +6,7 @@ import signal
 import stat
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -127,6 +128,15 @@ def test_damaged_handles_are_refused():
             with pytest.raises((ValueError, RuntimeError)):
                 first.connect([first.handle, handle])
     first.connect([first.handle, second.handle])
+
+
+def test_a_thread_does_not_pass_for_the_process_in_a_handle():
+    first, second = (UserBuffersManager(WorldConfig(2, rank), POOL) for rank in range(2))
+    with ThreadPoolExecutor(1) as threads:
+        ids = os.getpid(), threads.submit(threading.get_native_id).result()
+        damaged = second.handle.replace(*(number.to_bytes(4, "little") for number in ids), 1)
+        with pytest.raises(RuntimeError, match="cannot be reached"):
+            first.connect([first.handle, damaged])
 
 
 def test_memory_is_for_its_owner_only_and_has_no_name():

@@ -22,9 +22,11 @@ void check_call(bool succeeded, const char* action) {
   }
 }
 
+// With the process, since a path in /proc works as well with the id of any of its threads.
 std::string name_of(const SharedMemoryAddress& address) {
   const auto& token = address.token;
-  return concat("twinllm-", std::hex, token[0], '-', token[1], '-', token[2], '-', token[3]);
+  return concat("twinllm-", address.process, '-', std::hex, token[0], '-', token[1], '-', token[2],
+                '-', token[3]);
 }
 
 std::string path_of(const SharedMemoryAddress& address) {
@@ -50,9 +52,9 @@ SharedMemory::Descriptor::~Descriptor() {
 
 SharedMemory::SharedMemory(size_t bytes) : bytes_(bytes) {
   fill_with_entropy(std::span(address_.token));
+  address_.process = getpid();
   const Descriptor& file = offered_.emplace(memfd_create(name_of(address_).c_str(), MFD_CLOEXEC),
                                             "creating shared memory");
-  address_.process = getpid();
   address_.descriptor = file.number;
   check_call(fchmod(file.number, S_IRUSR | S_IWUSR) == 0, "making shared memory private");
   check_call(ftruncate(file.number, static_cast<off_t>(bytes)) == 0, "sizing shared memory");
