@@ -47,8 +47,13 @@ $(BINDINGS:%=tsan-%): tsan-%: $(call needs,test)
 # with host backtraces, which keep Python's frames and their tensors alive. Without torch's cache
 # each tensor is an allocation of its own, whose bounds memcheck knows.
 memcheck: sanitizer_environment := PYTORCH_NO_CUDA_MEMORY_CACHING=1
+# racecheck would take too long on the large cases, so it gets small ones of each kernel.
+racecheck: selection := -k '(not float32 and not (float16 and not bfloat16) and (kinds_of_step \
+    or prefixes_attended or many-short-7 or many-prompts-4 or about-12-4 or test_every_fusion \
+    or test_row_kernels or experts_match or logprobs_are or greedy_is)) or test_adjustments \
+    or filters_at or (every_tiling and 13)'
 memcheck racecheck: $(call needs,test) build-$(BINDING)
 	PYTHONPATH=$(abspath build/site/$(BINDING))$${PYTHONPATH:+:$$PYTHONPATH} \
 	    $(sanitizer_environment) compute-sanitizer --tool $@ --force-synchronization-limit 1 \
 	    --show-backtrace device --target-processes all --kernel-name kns=twinllm \
-	    --error-exitcode 1 $(python) -m pytest -m gpu tests/kernels $(PYTEST_ARGS)
+	    --error-exitcode 1 $(python) -m pytest -m gpu tests/kernels $(selection) $(PYTEST_ARGS)
