@@ -3,9 +3,9 @@
 // queries, keys and values into shared memory; two take 64 query rows each, and take turns at the
 // matrix unit so that one's softmax hides behind the other's products.
 
-#include "kernels/cuda/async_copy.cuh"
 #include "kernels/cuda/attention.cuh"
 #include "kernels/cuda/attention_tile_products.cuh"
+#include "kernels/cuda/attention_tile_rings.cuh"
 
 namespace twinllm::kernels::cuda {
 namespace {
@@ -16,58 +16,6 @@ constexpr int kKeys = kTileSteps.keys;
 constexpr bool kQueriesFirst = kTileSteps.query_stages > 1;
 // With the usual block sizes, this many keys from a multiple of it lie side by side.
 constexpr int kRun = 8;
-
-struct Channel {
-  Barrier full;
-  Barrier empty;
-};
-
-constexpr size_t shared_bytes(int head_size, TileSteps steps) {
-  const size_t stages = steps.key_stages + steps.value_stages;
-  const size_t rows = steps.query_stages * kTileRows + stages * steps.keys;
-  return kSwizzleAlignment + rows * head_size * 2 + (steps.query_stages + stages) * sizeof(Channel);
-}
-
-// One side's way round a ring of buffers.
-template <int kStages, int kBytes>
-struct Ring {
-  static constexpr int kAllStages = kStages;
-  static constexpr int kAllBytes = kStages * kBytes;
-
-  char* buffers;
-  Channel* channels;
-  RingCursor cursor{};
-
-  __device__ uint32_t buffer() const { return shared_address(buffers) + cursor.stage * kBytes; }
-  __device__ void wait_until_empty() const { channels[cursor.stage].empty.wait(cursor.parity ^ 1); }
-  __device__ void wait_until_full() const { channels[cursor.stage].full.wait(cursor.parity); }
-
-  __device__ void hand_on_after_copies() {
-    channels[cursor.stage].full.arrive_after_copies();
-    cursor.advance(kStages);
-  }
-
-  __device__ void give_back() {
-    channels[cursor.stage].empty.arrive_as_warp();
-    cursor.advance(kStages);
-  }
-};
-
-// Shared memory holds all buffers, and then their channels.
-template <int kHeadSize>
-struct Rings {
-  using Queries = Ring<kTileSteps.query_stages, kTileRows * kHeadSize * 2>;
-  using Keys = Ring<kTileSteps.key_stages, kKeys * kHeadSize * 2>;
-  using Values = Ring<kTileSteps.value_stages, kKeys * kHeadSize * 2>;
-  static constexpr int kChannels = Queries::kAllStages + Keys::kAllStages + Values::kAllStages;
-  static constexpr int kBufferBytes = Queries::kAllBytes + Keys::kAllBytes + Values::kAllBytes;
-
-  char* shared;
-  Channel* channels = reinterpret_cast<Channel*>(shared + kBufferBytes);
-  Queries queries{shared, channels};
-  Keys keys{queries.buffers + Queries::kAllBytes, queries.channels + Queries::kAllStages};
-  Values values{keys.buffers + Keys::kAllBytes, keys.channels + Keys::kAllStages};
-};
 
 struct TileLaunch {
   const TileWork* tiles;
@@ -410,7 +358,7 @@ __global__ void __launch_bounds__(kWorkers + kWarpgroupSize, 1)
   extern __shared__ __align__(16) char shared[];
   const Rings<kHeadSize> rings{swizzle_aligned(shared)};
   static_assert(kSwizzleAlignment + rings.kBufferBytes + rings.kChannels * sizeof(Channel) ==
-                shared_bytes(kHeadSize, kTileSteps));
+                ring_bytes(kHeadSize, kTileSteps));
   // A block without work makes room for rows at once. One must stay, for the wait below.
   const int first_tile = blockIdx.x / p.heads.num_kv_heads;
   if (p.prefetch && blockIdx.x > 0 &&
@@ -457,7 +405,7 @@ void attend_tiles(const AttentionArgs& args, const AttentionPlan& plan) {
   dispatch_heads(args, plan, [&]<typename T, int kHeadSize>() {
     launch(attend_tiles_kernel<T, kHeadSize>,
            {static_cast<unsigned>(gpu.num_multiprocessors), kWorkers + kWarpgroupSize,
-            shared_bytes(kHeadSize, tile_steps(gpu.has_wgmma))},
+            ring_bytes(kHeadSize, tile_steps(gpu.has_wgmma))},
            args.out, Attention<T>(args, plan),
            TileLaunch{plan.tiles, plan.next_jobs, plan.tile_members, plan.num_tiles});
   });
